@@ -1,0 +1,1 @@
+"""Tests of the CUDA plugins. They import nothing from polyfix."""
