@@ -1,0 +1,30 @@
+"""All that a caller can ask of one run."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+GivenProfile = Mapping[str, Sequence[Sequence[int]]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The keyword arguments of `polyfix.fix`. docs/python.md describes them."""
+
+    target: str | None = None
+    profile: GivenProfile | Sequence[GivenProfile] = ()
+    input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    freeze: Mapping[str, Any] = field(default_factory=dict)
+    enable: Collection[str] = ()
+    disable: Collection[str] = ()
+    no_bool: bool = False
+    fp16: bool = False
+    check: Literal["none", "parse", "build"] = "build"
+    verify: bool = True
+    data: Iterable[Mapping[str, Any]] | None = None
+    value_ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    seed: int = 0
+    iterations: int = 1
+    timeout: float = 1800
