@@ -1,0 +1,52 @@
+"""What the two branches of an If must have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from polyfix.facts import Fact, NodeView, symbolic
+from polyfix.facts.control_flow import branches
+from polyfix.facts.origins import how_to_settle
+from polyfix.targets.limits import Finding, limit
+
+_ERROR = "IIfConditionalOutputLayer inputs must have the same shape"
+
+
+def ranks_differ(a: Fact, b: Fact) -> bool:
+    return a.shape is not None and b.shape is not None and a.rank != b.rank
+
+
+def sizes_differ(a: Fact, b: Fact) -> bool:
+    if a.shape is None or b.shape is None or a.rank != b.rank:
+        return False
+    return any(map(symbolic.can_differ, a.shape, b.shape))
+
+
+def branch_facts(node: NodeView) -> list[tuple[Fact, Fact]]:
+    """For each output of an If, what the two branches give."""
+    then, otherwise = branches(node.node)
+    return [(node.facts[a], node.facts[b]) for a, b in zip(then.outputs, otherwise.outputs, strict=True)]
+
+
+def _mismatch(node: NodeView, differ: Callable[[Fact, Fact], bool]) -> Finding | None:
+    details = [
+        f"'{value.name}' is {a} in then_branch and {b} in else_branch."
+        for value, (a, b) in zip(node.node.outputs, branch_facts(node), strict=True)
+        if differ(a, b)
+    ]
+    condition = node.input_value(0)
+    if not details or condition is None or node.is_initializer(0):
+        return None
+    return Finding(" ".join(details), f"The condition is open. {how_to_settle(condition, node.facts)}")
+
+
+@limit("If", error=_ERROR)
+def if_branch_ranks(node: NodeView) -> Finding | None:
+    """Both branches of an If must give outputs of the same rank."""
+    return _mismatch(node, ranks_differ)
+
+
+@limit("If", on="trt<10.11", error=_ERROR)
+def if_branch_shapes(node: NodeView) -> Finding | None:
+    """Both branches of an If must give outputs of the same shape."""
+    return _mismatch(node, sizes_differ)
