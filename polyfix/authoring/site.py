@@ -1,0 +1,46 @@
+"""The node that a rule is asked to rewrite, with a builder for its replacement."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable
+from typing import Any
+
+import onnx_ir as ir
+
+from polyfix.authoring.builder import Builder
+from polyfix.authoring.registry import Grade
+from polyfix.authoring.tensor import Tensor
+from polyfix.authoring.workspace import Workspace
+from polyfix.facts import NodeView
+
+
+class Site(Builder):
+    """By convention the rule's first parameter, `op`.
+
+    A rule may set `detail`, a remark for the report, and `grade`, where this rewrite is not of the
+    rule's usual grade.
+    """
+
+    def __init__(self, work: Workspace, view: NodeView, visited: Container[ir.Node]) -> None:
+        super().__init__(work)
+        self.view, self.node, self.target = view, view.node, work.target
+        self.detail = ""
+        self.grade: Grade | None = None
+        self._visited = visited
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        """The node's own outputs, for their facts."""
+        return [Tensor(value, self) for value in self.node.outputs]
+
+    def same(self, *inputs: Any, **settings: Any) -> list[Tensor]:
+        """This node again, with other inputs or settings."""
+        return self.redo(self.view, *inputs, **settings)
+
+    def is_available(self, value: ir.Value) -> bool:
+        """For an input of a later node of this graph: whether it is computed before this node."""
+        producer = value.producer()
+        return producer is None or (producer is not self.node and producer in self._visited)
+
+    def at_hand(self) -> Iterable[ir.Value]:
+        return [value for value in self.node.inputs if value is not None]

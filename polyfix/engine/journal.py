@@ -1,0 +1,44 @@
+"""The fixes made so far."""
+
+from __future__ import annotations
+
+import math
+
+from polyfix.authoring import Grade, Rule
+from polyfix.report import Fix
+
+
+class Journal:
+    """`fuel` caps the number of fixes. Replaying a run with less of it is how a faulty fix is found."""
+
+    def __init__(self, fuel: float = math.inf) -> None:
+        self.fixes: list[Fix] = []
+        self.relies_on_profile = False
+        self._fuel = fuel
+
+    def __len__(self) -> int:
+        return len(self.fixes)
+
+    @property
+    def has_fuel(self) -> bool:
+        return len(self.fixes) < self._fuel
+
+    def record(
+        self,
+        rule: Rule,
+        subject: str,
+        operator: str = "",
+        detail: str = "",
+        grade: Grade | None = None,
+        on_profile: bool = False,
+        misread: bool = False,
+    ) -> None:
+        grade = grade or rule.grade
+        self.relies_on_profile |= on_profile or grade is Grade.PROFILE
+        if on_profile and grade is Grade.EXACT:
+            grade = Grade.PROFILE
+        elif on_profile:
+            detail = f"{detail} Holds within the profile.".strip()
+        if grade is Grade.ROUNDING and rule.tolerance:
+            detail = f"{detail} Relative error at most {rule.tolerance:g}.".strip()
+        self.fixes.append(Fix(rule.name, grade.value, subject, operator, detail, misread))

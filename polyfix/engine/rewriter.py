@@ -1,0 +1,130 @@
+"""The order of the stages and sweeps in one run."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import math
+from collections.abc import Iterator
+
+from polyfix import graphs, profile
+from polyfix.authoring import Rule, Stage, Workspace
+from polyfix.engine.journal import Journal
+from polyfix.engine.selection import Selection, takes
+from polyfix.engine.splice import origin
+from polyfix.engine.sweep import Sweep
+from polyfix.errors import PolyfixError
+from polyfix.facts import Facts
+from polyfix.progress import Progress
+from polyfix.report import Blocker
+
+_MAX_SWEEPS = 200
+
+
+@contextlib.contextmanager
+def paused_collector() -> Iterator[None]:
+    """A graph is millions of live objects in cycles, which Python's collector would rescan again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+class Rewriter:
+    def __init__(self, work: Workspace, progress: Progress | None = None, fuel: float = math.inf) -> None:
+        self.work = work
+        self.journal = Journal(fuel)
+        self._rules = Selection(work.options)
+        self._progress = progress or Progress()
+        self._sweeps = 0
+        self._last = self._with_profile = Sweep(work, self._rules, self.journal, self._progress)
+
+    def repair_declarations(self) -> None:
+        self._stage(Stage.DECLARATIONS)
+        self.work.facts = Facts(self.work.model)
+
+    def rewrite(self) -> None:
+        with paused_collector():
+            self._stage(Stage.BEFORE)
+            self._settle()
+            while self._stage(Stage.AFTER):
+                self._settle()
+            self._stage(Stage.FINISH)
+        if self.journal.relies_on_profile:
+            profile.store(self.work.model, self.work.profiles)
+
+    def _stage(self, stage: Stage) -> bool:
+        return sum(map(self._run, self._rules.of_stage(stage))) > 0
+
+    def _run(self, rule: Rule | None) -> bool:
+        before = len(self.journal)
+        if rule is not None and self.journal.has_fuel:
+            for change in rule.function(self.work):
+                self.journal.record(rule, change.subject, change.operator, change.detail, change.grade)
+        return len(self.journal) > before
+
+    def _settle(self) -> None:
+        """All that holds for any input first; only then what needs the profile, so that as little as possible does."""
+        self._converge()
+        bounds = profile.hull(self.work.profiles, self.work.model.graph)
+        while bounds:
+            exact, self.work.facts = self.work.facts, Facts(self.work.model, bounds)
+            self._with_profile, changed = self._sweep(known=self._last.refused)
+            self.work.facts = exact
+            if not changed:
+                return
+            self._converge()
+
+    def _converge(self) -> None:
+        """A rewrite keeps every value as it was, so the sweep that confirms the end can reuse the facts."""
+        self._run(self._rules.on.get("remove-dead-nodes"))
+        relearn = True
+        while True:
+            if relearn:
+                self.work.facts = Facts(self.work.model)
+            self._last, changed = self._sweep(relearn=relearn)
+            if not changed:
+                return
+            relearn = not relearn
+
+    def _sweep(self, **mode: object) -> tuple[Sweep, bool]:
+        self._sweeps += 1
+        if self._sweeps > _MAX_SWEEPS:
+            raise PolyfixError(f"The rule '{self.journal.fixes[-1].rule}' keeps rewriting the model without end.")
+        before = len(self.journal)
+        sweep = Sweep(self.work, self._rules, self.journal, self._progress, **mode)  # type: ignore[arg-type]
+        sweep.graph(self.work.model.graph)
+        if changed := len(self.journal) > before:
+            self._run(self._rules.on.get("remove-dead-nodes"))
+        return sweep, changed
+
+    def blockers(self) -> list[Blocker]:
+        found = []
+        for node, refusals in self._last.refused.items():
+            operator = graphs.operator(node)
+            attempts = self._with_profile.declined.get(node) or self._last.declined.get(node, [])
+            for refusal in refusals:
+                limit, finding = refusal.limit, refusal.finding
+                declined = [f"{rule.name}: {reason}" for rule, reason in attempts if limit in rule.cures]
+                declined += [
+                    f"{rule.name}: it is off" + (f" (--enable {rule.name})" if rule.opt_in else "")
+                    for rule in self._rules.off
+                    if limit in rule.cures and takes(rule, operator)
+                ]
+                advice = finding.advice or limit.advice
+                found.append(
+                    Blocker(
+                        limit.name,
+                        limit.cause,
+                        origin(node),
+                        operator,
+                        finding.detail,
+                        advice,
+                        tuple(declined),
+                        limit.misread,
+                    )
+                )
+        return found

@@ -1,0 +1,169 @@
+"""If nodes: decide them where the facts do, and else make the branches agree."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+
+import onnx_ir as ir
+
+from polyfix import graphs
+from polyfix.authoring import Site, Tensor, rule
+from polyfix.facts import Dim, Fact, NodeView, symbolic
+from polyfix.facts.control_flow import branches, decided
+from polyfix.facts.operators.contraction import REDUCTIONS
+from polyfix.facts.operators.elementwise import POINTWISE
+from polyfix.facts.origins import origins
+from polyfix.facts.schemas import QUANTIZING_OPERATORS
+from polyfix.targets.tensorrt.conditionals import (
+    branch_facts,
+    if_branch_ranks,
+    if_branch_shapes,
+    ranks_differ,
+    sizes_differ,
+)
+
+_RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+_MAX_MOVED_NODES = 16
+
+
+@rule("If", before_bodies=True, error=if_branch_ranks.error)
+def inline_if(op: Site, condition: Tensor) -> list[Tensor] | None:
+    """Replaces an If by the branch that it always takes.
+
+    The condition must follow from ranks, static dimensions, the profile or a frozen input. PyTorch exports
+    `squeeze(dim)` as such an If wherever it has lost track of the dimension, as after `F.interpolate`.
+    """
+    taken = decided(condition.fact)
+    if taken is None:
+        return None
+    op.detail = f"always takes {'then' if taken else 'else'}_branch"
+    return op.inline(branches(op.node)[0 if taken else 1])
+
+
+@rule("If", cures=[if_branch_ranks, if_branch_shapes])
+def bypass_reshaping_if(op: Site) -> Tensor | None:
+    """Drops an If whose branches only reshape the same tensor, where no user of the result sees its shape.
+
+    Those are Size, a reduction to a scalar and a Reshape that copies no dimension, also behind pointwise operators.
+    """
+    sources = {_unreshaped(body.outputs[0], body) for body in branches(op.node)}
+    if len(op.node.outputs) > 1 or len(sources) > 1 or None in sources:
+        return None
+    op.require(_shape_is_unseen(op, op.node.outputs[0]), "what follows the If depends on the shape of its output")
+    return op.tensor(sources.pop())
+
+
+def _unreshaped(value: ir.Value | None, body: ir.Graph) -> ir.Value | None:
+    while value is not None and value.graph is body:
+        node = value.producer()
+        value = node.inputs[0] if node is not None and graphs.operator(node) in _RESHAPES else None
+    return value
+
+
+def _shape_is_unseen(op: Site, value: ir.Value) -> bool:
+    def ignores_shape(view: NodeView) -> bool:
+        if view.operator in (*POINTWISE, "Abs", "Cast", "Identity", "Neg", "Not"):
+            return _shape_is_unseen(op, view.node.outputs[0])
+        if view.operator == "Reshape":
+            return view.attr("allowzero") or all(symbolic.equal(n, 0) is False for n in view.formulas("shape") or ())
+        if view.operator in REDUCTIONS:
+            return not (view.ints("axes") or view.attr("keepdims") or view.attr("noop_with_empty_axes"))
+        return view.operator == "Size"
+
+    uses = value.uses()
+    return not value.is_graph_output() and all(not at and ignores_shape(NodeView(n, op.facts)) for n, at in uses)
+
+
+@rule("If", cures=[if_branch_ranks, if_branch_shapes])
+def extend_branches(op: Site, condition: Tensor) -> dict[ir.Value, Tensor]:
+    """Moves the nodes after an If into both branches, up to the one where the shapes agree again.
+
+    Each may have only one user, and there may be 16 for an output.
+    """
+    pairs = zip(op.node.outputs, branch_facts(op.view), strict=True)
+    chains = [_chain_to_agreement(op, value, *facts) for value, facts in pairs]
+
+    def extended(body: ir.Graph) -> Iterator[Tensor]:
+        for result, value, chain in zip(op.inline(body), op.node.outputs, chains, strict=True):
+            for node in chain:
+                inputs = [result if x is value else _operand(op, x) for x in node.inputs]
+                (result,), value = op.redo(NodeView(node, op.facts), *inputs), node.outputs[0]
+            yield result
+
+    then, otherwise = (op.graph(lambda body=body: list(extended(body))) for body in branches(op.node))
+    results = op.If(condition, then_branch=then, else_branch=otherwise, outputs=len(chains))
+    ends = [chain[-1].outputs[0] if chain else value for value, chain in zip(op.node.outputs, chains, strict=True)]
+    return dict(zip(ends, results, strict=True))
+
+
+def _operand(op: Site, value: ir.Value | None) -> Tensor | None:
+    if value is None:
+        return None
+    return op.tensor(value) if op.is_available(value) else op.const(op.tensor(value).constant)
+
+
+def _chain_to_agreement(op: Site, value: ir.Value, a: Fact, b: Fact) -> list[ir.Node]:
+    def refused(a: Fact, b: Fact) -> bool:
+        return ranks_differ(a, b) or (op.target.within(if_branch_shapes.versions("If")) and sizes_differ(a, b))
+
+    chain: list[ir.Node] = []
+    while refused(a, b):
+        users = value.consumers()
+        op.require(not value.is_graph_output(), f"the branches still differ at the output '{value.name}'")
+        op.require(len(users) == 1 and len(chain) < _MAX_MOVED_NODES, f"the branches still differ at '{value.name}'")
+        node = users[0]
+        others = [x for x in node.inputs if x is not None and x is not value]
+        op.require(
+            node.graph is op.node.graph
+            and len(node.outputs) == 1
+            and not graphs.bodies(node)
+            and graphs.operator(node) not in QUANTIZING_OPERATORS
+            and all(op.is_available(x) or op.facts[x].is_constant for x in others),
+            f"'{graphs.label(node)}' cannot move into the branches",
+        )
+        a, b = (_through(op, node, value, fact) for fact in (a, b))
+        chain.append(node)
+        value = node.outputs[0]
+    return chain
+
+
+def _through(op: Site, node: ir.Node, value: ir.Value, fact: Fact) -> Fact:
+    inputs = [fact if x is value else None if x is None else op.facts[x] for x in node.inputs]
+    results = op.facts.predict(NodeView(node, op.facts, inputs))
+    op.require(results and results[0].shape is not None, f"the shape after '{graphs.label(node)}' is unknown")
+    return results[0]
+
+
+@rule("If", cures=if_branch_shapes)
+def pad_branches(op: Site, condition: Tensor) -> list[Tensor]:
+    """Pads both branches' outputs to a common size, and slices the result back after the If.
+
+    The sizes and the condition must follow from the input shapes: TensorRT computes the slice's
+    size before it runs the network.
+    """
+    pairs, found = branch_facts(op.view), origins(condition.value, op.facts)
+    op.require(not any(ranks_differ(a, b) for a, b in pairs), "the ranks differ")
+    op.require(not found.switches and not found.on_data, "the output's size would depend on an input's values")
+    op.require(all(a.dtype and a.dtype.is_floating_point() for a, b in pairs if sizes_differ(a, b)), "Pad needs floats")
+    sizes = [op.dims(list(map(symbolic.maximum, a.dims, b.dims))) if sizes_differ(a, b) else None for a, b in pairs]
+
+    def padded(body: ir.Graph) -> list[Tensor]:
+        return [x if size is None else _padded(op, x, size) for x, size in zip(op.inline(body), sizes, strict=True)]
+
+    then, otherwise = (op.graph(functools.partial(padded, body)) for body in branches(op.node))
+    results = op.If(condition, then_branch=then, else_branch=otherwise, outputs=len(pairs))
+    return [
+        x if size is None else _cropped(op, x, condition, a.dims, b.dims)
+        for x, size, (a, b) in zip(results, sizes, pairs, strict=True)
+    ]
+
+
+def _padded(op: Site, x: Tensor, size: Tensor) -> Tensor:
+    return op.Pad(x, pads=op.Concat([0] * x.rank, size - op.Shape(x), axis=0))
+
+
+def _cropped(op: Site, x: Tensor, condition: Tensor, a: Sequence[Dim], b: Sequence[Dim]) -> Tensor:
+    axes = [axis for axis in range(len(a)) if a[axis] != b[axis]]
+    ends = (op.dims([dims[axis] for axis in axes]) for dims in (a, b))
+    return op.Slice(x, starts=[0] * len(axes), ends=op.Where(op.Reshape(condition, [1]), *ends), axes=axes)

@@ -1,0 +1,50 @@
+"""Values that are the same in every run."""
+
+from __future__ import annotations
+
+from polyfix.authoring import Site, Tensor, rule
+from polyfix.facts.evaluate import MAX_EVALUATED_ELEMENTS
+from polyfix.facts.operators.layout import unit_axes
+from polyfix.targets import ANY
+from polyfix.targets.tensorrt.initializers import (
+    computed_inputs,
+    input_must_be_constant,
+    input_must_be_initializer,
+    squeeze_keeps_dynamic_axes,
+    squeeze_without_axes,
+)
+
+MAX_FOLDED_ELEMENTS = 1024
+
+
+@rule(ANY, tidying=True, order=-100)
+def fold_constants(op: Site) -> list[Tensor] | None:
+    """Replaces a node by its result where that is provable, as in Shape/Gather/Concat chains over static dimensions.
+
+    Results of over 1,024 elements are left to the compiler. Random operators and Q/DQ nodes are never folded.
+    """
+    facts = op.view.outputs
+    if not all(fact.is_constant and fact.largest_size <= MAX_FOLDED_ELEMENTS for fact in facts):
+        return None
+    is_named_constant = op.view.operator == "Identity" and op.node.outputs[0].is_graph_output()
+    if op.view.operator == "Constant" or is_named_constant or any(fact.value is None for fact in facts):
+        return None
+    return [op.const(fact.value) for fact in facts]
+
+
+@rule(ANY, cures=[input_must_be_initializer, input_must_be_constant])
+def make_initializer(op: Site) -> list[Tensor]:
+    """Stores an input that must be an initializer, where its value is provable. At most 4,194,304 elements."""
+    values = {}
+    for name in computed_inputs(op.view):
+        tensor = op.tensor(op.view.input_value(name))
+        op.require(tensor.constant.size <= MAX_EVALUATED_ELEMENTS, f"`{name}` is too large to store")
+        values[name] = op.const(tensor.constant)
+    return op.same(**values)
+
+
+@rule("Squeeze", cures=[squeeze_without_axes, squeeze_keeps_dynamic_axes])
+def name_squeeze_axes(op: Site, x: Tensor) -> Tensor:
+    """Gives Squeeze its axes, where each dimension is provably 1 or provably not."""
+    axes = unit_axes(x.fact)
+    return op.Squeeze(x, axes=axes) if axes else x

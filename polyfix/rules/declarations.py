@@ -1,0 +1,161 @@
+"""What the model says about itself, where that is broken and the computation is not."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from polyfix import graphs, profile
+from polyfix.authoring import Change, Stage, Workspace, model_rule
+from polyfix.errors import PolyfixError
+from polyfix.facts import Dim, Fact, schemas, symbolic
+from polyfix.facts.fact import declare
+
+_NAME_CLASH = (
+    "Input dimensions with this name have different constant values or have contradictory IOptimizationProfile"
+)
+_PLACEHOLDERS = ("?", "-1", "None", "")
+_PER_AXIS = ("dilations", "kernel_shape", "output_padding", "output_shape", "pads", "strides")
+
+
+@model_rule(Stage.DECLARATIONS, error="Nodes in a graph must be topologically sorted", order=-30)
+def sort_nodes(work: Workspace) -> Iterator[Change]:
+    """Puts each node after those that it reads from."""
+    for graph in (work.model.graph, *(function.graph for function in work.model.functions.values())):
+        if not _is_sorted(graph, set()):
+            try:
+                graph.sort()
+            except ValueError:
+                raise PolyfixError("The model is broken: its nodes form a cycle.") from None
+            yield Change(graph.name or "", operator="graph")
+
+
+def _is_sorted(graph: ir.Graph, done: set[ir.Node | None]) -> bool:
+    done.add(None)
+    for node in graph:
+        if any(value is not None and value.producer() not in done for value in node.inputs):
+            return False
+        if not all(_is_sorted(body, done) for body in graphs.bodies(node)):
+            return False
+        done.add(node)
+    return True
+
+
+@model_rule(Stage.DECLARATIONS, error="No opset import for domain")
+def import_domains(work: Workspace) -> Iterator[Change]:
+    """Adds the opset import that a node of a custom domain lacks, as version 1."""
+    model = work.model
+    for owner in (model.graph, *(function.graph for function in model.functions.values())):
+        for domain in sorted({node.domain for node in graphs.walk(owner)} - {"", *owner.opset_imports}):
+            owner.opset_imports[domain] = model.opset_imports.get(domain, 1)
+            yield Change(domain, operator="domain")
+
+
+@model_rule(Stage.DECLARATIONS, error="Attribute 'dilations' is expected to have field 'ints'")
+def drop_empty_attributes(work: Workspace) -> Iterator[Change]:
+    """Removes a per-axis attribute that is an empty list, such as `dilations`, so that its default applies."""
+    for graph in graphs.all_graphs(work.model):
+        for node in graph:
+            for name, attribute in list(node.attributes.data.items()):
+                if name in _PER_AXIS and not attribute.is_ref() and attribute.value in ((), None):
+                    signature = schemas.signature(node.domain, node.op_type, work.opset)
+                    if signature and name in signature.attributes and not signature.schema.attributes[name].required:
+                        del node.attributes[name]
+                        yield Change(graphs.label(node), f"`{name}`", node.op_type)
+
+
+def _is_placeholder(dim: int | ir.SymbolicDim) -> bool:
+    return dim < 0 if isinstance(dim, int) else dim.value in _PLACEHOLDERS
+
+
+def _with_dim(value: ir.Value, axis: int, dim: int | str | None) -> None:
+    assert value.shape is not None
+    value.shape = value.shape.copy()
+    value.shape[axis] = dim
+
+
+def _dimension_names(graph: ir.Graph) -> graphs.Names:
+    return graphs.Names(str(dim) for value in (*graph.inputs, *graph.outputs) for dim in value.shape or ())
+
+
+@model_rule(Stage.DECLARATIONS, error=_NAME_CLASH)
+def name_dynamic_dimensions(work: Workspace) -> Iterator[Change]:
+    """Gives each input dimension declared as `-1` or `?` a name of its own.
+
+    TensorRT takes `?` for a name, and requires all dimensions of one name to be equal.
+    """
+    names = _dimension_names(work.model.graph)
+    for value in work.model.graph.inputs:
+        shapes = [each[value.name][0] for each in work.profiles if value.name in each]
+        if value.shape is None and shapes:
+            value.shape = ir.Shape([-1] * len(shapes[0]))
+        if axes := [axis for axis, dim in enumerate(value.shape or ()) if _is_placeholder(dim)]:
+            for axis in axes:
+                _with_dim(value, axis, names.claim(f"{value.name}_dim{axis}"))
+            yield Change(value.name or "", f"is now {value.shape}", "input")
+
+
+@model_rule(Stage.DECLARATIONS, error=_NAME_CLASH)
+def separate_dimension_names(work: Workspace) -> Iterator[Change]:
+    """Renames an input dimension whose profile differs from that of another dimension of the same name."""
+    names = _dimension_names(work.model.graph)
+    named: dict[str, dict[tuple[int, ...], str]] = defaultdict(dict)
+    for value in work.model.graph.inputs:
+        shapes = [shape for each in work.profiles for shape in each.get(value.name or "", ())]
+        for axis, dim in enumerate(value.shape or ()):
+            if isinstance(dim, int) or dim.value is None or not shapes or profile.gives_content(value, shapes):
+                continue
+            sizes, variants = tuple(shape[axis] for shape in shapes), named[dim.value]
+            if sizes not in variants:
+                variants[sizes] = names.claim(f"{value.name}_dim{axis}") if variants else dim.value
+            if variants[sizes] != dim.value:
+                _with_dim(value, axis, variants[sizes])
+                yield Change(value.name or "", f"axis {axis} was named '{dim.value}'", "input")
+
+
+@model_rule(Stage.FINISH, error="Inferred shape and existing shape differ")
+def correct_declared_shapes(work: Workspace) -> Iterator[Change]:
+    """Corrects the outputs and `value_info` entries whose type or shape the facts contradict.
+
+    A claim that is neither proven nor refuted stays.
+    """
+    main, resized = work.model.graph, bool(work.options.input_shapes)
+    meanings = {
+        dim.value: known
+        for value in reversed(main.inputs)
+        for dim, known in zip(value.shape or (), work.facts[value].shape or (), strict=False)
+        if isinstance(dim, ir.SymbolicDim)
+    }
+    for graph in (main, *(body for node in graphs.walk(main) for body in graphs.bodies(node))):
+        for value in (*graph.initializers.values(), *(value for node in graph for value in node.outputs)):
+            is_result = graph is main and value.is_graph_output()
+            if (value.type is None and not is_result) or value.is_graph_input():
+                continue
+            before = f"{value.dtype.name.lower() if value.dtype else '?'}{value.shape or '[]'}"
+            if _correct(value, work.facts[value], meanings, is_result=is_result, pin=is_result and resized):
+                yield Change(value.name or "", f"was declared {before}", "output" if is_result else "tensor")
+
+
+def _correct(value: ir.Value, fact: Fact, meanings: dict[str | None, Dim], *, is_result: bool, pin: bool) -> bool:
+    """With `pin`, a dimension that has become static is declared so."""
+    if value.type is not None and not isinstance(value.type, ir.TensorType):
+        return False
+    shape = value.shape
+    wrong_rank = fact.shape is not None and (is_result if shape is None else len(shape) != fact.rank)
+    if fact.dtype is not None and (wrong_rank or value.dtype != fact.dtype):
+        declare(value, fact)
+        value.shape = shape if fact.shape is None else value.shape
+        return True
+    changed = False
+    for axis, dim in enumerate(shape or ()):
+        known = None if fact.shape is None else fact.shape[axis]
+        stale = _is_placeholder(dim)
+        if not stale and known is not None and dim != ir.SymbolicDim(None):
+            claimed = dim if isinstance(dim, int) else meanings.setdefault(dim.value, known)
+            stale = symbolic.can_differ(claimed, known)
+        if stale or (pin and isinstance(known, int) and dim != known):
+            _with_dim(value, axis, known if isinstance(known, int) else None)
+            changed = True
+    return changed

@@ -1,0 +1,92 @@
+"""Changes to the model's inputs that the user asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from polyfix import profile
+from polyfix.authoring import Change, Grade, Stage, Workspace, model_rule
+from polyfix.errors import PolyfixError
+
+
+def frozen_array(value: ir.Value, given: Any) -> np.ndarray:
+    """The given value in the input's type and shape. One number also fills a static shape."""
+    what = f"The value {given!r} for the input '{value.name}'"
+    if not isinstance(value.type, ir.TensorType):
+        raise PolyfixError(f"The input '{value.name}' is not a tensor, and cannot be frozen.")
+    try:
+        wanted = np.asarray(given)
+        with np.errstate(all="ignore"):
+            array = wanted.astype(value.type.dtype.numpy())
+    except (ValueError, TypeError, OverflowError):
+        raise PolyfixError(f"{what} is not an array of numbers.") from None
+    is_float = value.type.dtype.is_floating_point()
+    if wanted.dtype.kind not in "biuf" or not np.all(
+        np.isinf(array) == np.isinf(wanted) if is_float else array == wanted
+    ):
+        raise PolyfixError(f"{what} does not fit its type, {value.type.dtype.name}.")
+    if (
+        array.size == 1
+        and value.shape is not None
+        and value.shape.is_static()
+        and min(value.shape.numpy(), default=0) >= 0
+    ):
+        return np.full(value.shape.numpy(), array.reshape(()))
+    if problem := profile.misfit(value, array.shape):
+        raise PolyfixError(f"{what} {problem}.")
+    return array
+
+
+@model_rule(Stage.DECLARATIONS, grade=Grade.INTERFACE, order=-20)
+def freeze_input(work: Workspace) -> Iterator[Change]:
+    """Turns an input into a constant, as `--freeze-input` asks."""
+    graph = work.model.graph
+    for name, given in work.options.freeze.items():
+        value = profile.find_input(graph, name, "--freeze-input")
+        array = frozen_array(value, given)
+        graph.inputs.remove(value)
+        value.const_value, value.shape = ir.Tensor(array, name=name), ir.Shape(array.shape)
+        graph.initializers.add(value)
+        yield Change(name, f"is now {np.array2string(array, separator=',', threshold=8)}", "input")
+
+
+@model_rule(Stage.DECLARATIONS, grade=Grade.INTERFACE, order=-20)
+def override_input_shapes(work: Workspace) -> Iterator[Change]:
+    """Makes an input's dimensions static, as `--override-input-shapes` asks."""
+    for name, given in work.options.input_shapes.items():
+        value = profile.find_input(work.model.graph, name, "--override-input-shapes")
+        shape = profile.as_shape(given, f"The new shape of '{name}'")
+        if value.shape is not None and len(value.shape) != len(shape):
+            raise PolyfixError(f"The new shape {list(shape)} of '{name}' {profile.misfit(value, shape)}.")
+        if value.shape != ir.Shape(shape):
+            value.shape = ir.Shape(shape)
+            yield Change(name, f"is now {list(shape)}", "input")
+
+
+@model_rule(Stage.DECLARATIONS, grade=Grade.INTERFACE, opt_in=True, order=-10)
+def freeze_default_inputs(work: Workspace) -> Iterator[Change]:
+    """Makes constants of the initializers that are also listed as inputs.
+
+    ONNX Runtime lets a caller override those, so nothing is proven from their values. TensorRT does not.
+    """
+    yield from (Change(name, "can no longer be overridden", "input") for name in _unlist_initializers(work.model.graph))
+
+
+@model_rule(Stage.DECLARATIONS, order=-10)
+def raise_ir_version(work: Workspace) -> Iterator[Change]:
+    """Moves a model from IR version 3, in which every weight must be listed as an input too, to version 4."""
+    if work.model.ir_version < 4:
+        work.model.ir_version = 4
+        yield Change(
+            work.model.graph.name or "", f"{len(_unlist_initializers(work.model.graph))} weights unlisted", "graph"
+        )
+
+
+def _unlist_initializers(graph: ir.Graph) -> list[str]:
+    listed = [value.name or "" for value in graph.inputs if value.is_initializer()]
+    graph.inputs[:] = [value for value in graph.inputs if not value.is_initializer()]
+    return listed

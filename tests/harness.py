@@ -1,0 +1,192 @@
+"""One harness for all rules. A test module lists `CASES` and ends with `test_rule = rule_tests(CASES)`."""
+
+import atexit
+import dataclasses
+import functools
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import onnxruntime as ort
+import pytest
+import scopes
+from onnx.reference import ReferenceEvaluator
+
+from polyfix import profile
+from polyfix.authoring import RULES, Workspace
+from polyfix.checks import compiler
+from polyfix.checks.child import Child, ChildCrash
+from polyfix.checks.difference import difference
+from polyfix.checks.samples import Sampler
+from polyfix.checks.verify import Runnable
+from polyfix.engine import Rewriter
+from polyfix.files import load_model
+from polyfix.options import Options
+from polyfix.progress import Progress
+from polyfix.targets import choose_target
+
+
+@dataclass(frozen=True)
+class Case:
+    """`text` is a graph in ONNX's text format without its name: `(float[B] x) => (float[B] y) { y = Relu(x) }`.
+
+    near_miss: another text, or changes to these fields, with which the rule must not fire.
+    options: further arguments of `polyfix.fix`; `value_ranges` and `data` shape the test's inputs too.
+    builds: the scopes in which TensorRT-RTX must build the result.
+    reference: take the expected outputs from onnx.reference, where ONNX Runtime is wrong.
+    """
+
+    rule: str
+    text: str
+    near_miss: str | Mapping
+    id: str = ""
+    target: str = "trt-rtx"
+    opset: int = 18
+    options: Mapping = field(default_factory=dict)
+    scopes: Sequence[str] = tuple(scopes.WRAPPERS)
+    builds: Sequence[str] = ("top", "if", "loop", "function")
+    reference: bool = False
+
+    def missed(self):
+        return dataclasses.replace(
+            self, **{"text": self.near_miss} if isinstance(self.near_miss, str) else self.near_miss
+        )
+
+
+def parse(text, opset=18):
+    if text.lstrip().startswith("<"):
+        return onnx.parser.parse_model(text)
+    contrib = ', "com.microsoft": 1' if "com.microsoft." in text else ""
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}{contrib}]> main {text}')
+
+
+def prepare(proto, target="trt-rtx", **options):
+    model, options = load_model(proto), Options(target=target, **options)
+    rewriter = Rewriter(
+        Workspace(model, choose_target(target, no_bool=options.no_bool), options, profile.for_run(model, options))
+    )
+    rewriter.repair_declarations()
+    return rewriter
+
+
+@dataclass
+class Rewritten:
+    model: onnx.ModelProto
+    fixes: list
+    blockers: list
+    work: Workspace
+
+    @property
+    def rules(self):
+        return {fix.rule for fix in self.fixes}
+
+    @property
+    def operators(self):
+        return [node.op_type for node in self.work.model.graph.all_nodes()]
+
+
+def rewrite(proto, target="trt-rtx", **options):
+    """The engine alone, in this process, with no check."""
+    rewriter = prepare(proto, target, **options)
+    rewriter.rewrite()
+    return Rewritten(ir.to_proto(rewriter.work.model), rewriter.journal.fixes, rewriter.blockers(), rewriter.work)
+
+
+def runner(proto, reference=False):
+    """A function from a feed to the outputs: ONNX Runtime, or the reference where that cannot load the model."""
+    ports = Runnable.of(ir.from_proto(proto), Path())
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    try:
+        session = None if reference else ort.InferenceSession(proto.SerializeToString(), options)
+    except (ort.capi.onnxruntime_pybind11_state.NotImplemented, ort.capi.onnxruntime_pybind11_state.Fail) as error:
+        if "Type Error" in str(error) or "InferenceError" in str(error):
+            raise
+        session = None
+    session = session or ReferenceEvaluator(proto)
+    return lambda feed: session.run(None, ports.adapt(feed))
+
+
+def assert_same_outputs(original, fixed, feeds, tolerance=0, reference=False):
+    before, after = runner(original, reference), runner(fixed)
+    for feed in feeds:
+        for want, got in zip(before(feed), after(feed), strict=True):
+            assert difference(want, got, tolerance) is None, difference(want, got, tolerance)
+
+
+def sample_feeds(work):
+    """At the profile's three points, or at three sizes including 1."""
+    sampler = Sampler(work)
+    return sampler, list(sampler.given()) or [sampler.draw(plan) for plan in sampler.plans()[:3]]
+
+
+@functools.cache
+def _rtx():
+    child = Child("tensorrt", 120, Progress())
+    atexit.register(child.stop)
+    return child
+
+
+def rtx_errors(proto, work, sampler, feeds):
+    """What the real TensorRT-RTX says against the model; empty if it builds an engine."""
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(proto, path := Path(folder, "model.onnx"))
+        try:
+            return _rtx().call(
+                "compile_model", "tensorrt_rtx", str(path), compiler.build_profiles(work, sampler, feeds)
+            )
+        except ChildCrash as crash:
+            return [crash]
+
+
+def _run(case, scope):
+    original = scopes.WRAPPERS[scope](parse(case.text, case.opset))
+    options = dict(case.options)
+    if scope == "if" and "data" in options:
+        options["data"] = [{**feed, scopes.SWITCH: np.array(bool(i % 2))} for i, feed in enumerate(options["data"])]
+    start = prepare(original, case.target, **options).work
+    sampler, feeds = sample_feeds(start)
+    result = rewrite(original, case.target, **options)
+    onnx.checker.check_model(result.model)
+    tolerance = max((RULES[name].tolerance for name in result.rules), default=0)
+    assert_same_outputs(original, result.model, feeds, tolerance, case.reference)
+    again = rewrite(result.model, case.target, **{k: v for k, v in options.items() if k != "freeze"})
+    assert again.fixes == []
+    assert again.model == result.model
+    return original, start, sampler, feeds, result
+
+
+def check_case(case, scope):
+    original, start, sampler, feeds, result = _run(case, scope)
+    assert case.rule in result.rules, result.blockers
+    assert result.blockers == []
+    if scope in case.builds:
+        assert rtx_errors(result.model, result.work, sampler, feeds) == []
+    cures = RULES[case.rule].cures
+    if scope == "top" and case.target == "trt-rtx" and cures and not any(limit.misread for limit in cures):
+        assert rtx_errors(original, start, sampler, feeds), "TensorRT-RTX builds the original, so the limit is wrong"
+
+
+def check_near_miss(case, scope):
+    assert case.rule not in _run(case.missed(), scope)[-1].rules
+
+
+def rule_tests(cases):
+    """Each case and its near miss, in each scope: values, idempotence and TensorRT-RTX's verdict."""
+    rows = [
+        pytest.param(case, scope, id="-".join(filter(None, (case.rule, case.id, scope))))
+        for case in cases
+        for scope in case.scopes
+    ]
+
+    @pytest.mark.parametrize(("case", "scope"), rows)
+    def test_rule(case, scope):
+        check_case(case, scope)
+        check_near_miss(case, scope)
+
+    return test_rule
