@@ -1,0 +1,1 @@
+"""The checks: well-formedness, equal outputs, and the real compiler's verdict."""

@@ -1,0 +1,228 @@
+"""Runs the original, then holds other versions of the model to its outputs."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from polyfix import graphs
+from polyfix.authoring import Workspace
+from polyfix.checks.child import Child, ChildError, ChildTimeout
+from polyfix.checks.difference import difference
+from polyfix.checks.samples import FLAVOURS, Feed, Sampler
+from polyfix.errors import PolyfixError
+from polyfix.facts import NodeView
+from polyfix.facts.schemas import RANDOM_OPERATORS
+from polyfix.report import Check, Outcome
+
+ORT, REFERENCE = "ONNX Runtime", "onnx.reference"
+
+_ENOUGH_SIZES = 4
+_CANNOT_RUN = re.compile(
+    r"NOT_IMPLEMENTED|is not a registered function/op|No Op registered|Unsupported model IR version"
+    r"|only \*guarantees\* support|No corresponding Numpy type|Numpy_type \d+ can't be converted"
+)
+
+
+@dataclass(frozen=True)
+class Runnable:
+    """A model file, with the types that it takes its inputs in."""
+
+    path: Path
+    inputs: dict[str, np.dtype | None]
+
+    @classmethod
+    def of(cls, model: ir.Model, path: Path) -> Runnable:
+        def numpy_type(value: ir.Value) -> np.dtype | None:
+            return value.type.dtype.numpy() if isinstance(value.type, ir.TensorType) and value.type.dtype else None
+
+        return cls(path, {value.name or "": numpy_type(value) for value in graphs.fed_inputs(model.graph)})
+
+    def adapt(self, feed: Feed) -> Feed:
+        return {k: feed[k] if dtype is None else np.asarray(feed[k], dtype) for k, dtype in self.inputs.items()}
+
+
+@dataclass
+class Run:
+    feed: Feed
+    outputs: list[Any]
+
+
+class Verifier:
+    def __init__(self, work: Workspace, sampler: Sampler, child: Child) -> None:
+        self._sampler, self._child, self._options = sampler, child, work.options
+        self._output_names = [value.name for value in work.model.graph.outputs]
+        self._random = _random_outputs(work)
+        self._given = None if work.options.data is None else list(sampler.given())
+        if self._given == []:
+            raise PolyfixError("The given data is empty.")
+        self._original: Runnable | None = None
+        self._runtime = ORT
+        self._loaded: tuple[Path, str] | None = None
+        self._failures: list[tuple[Feed, ChildError]] = []
+        self.runs: list[Run] = []
+
+    def _run(self, model: Runnable, runtime: str, feed: Feed) -> list[Any]:
+        self._load(model, runtime)
+        return self._child.call("run", model.adapt(feed))
+
+    def _load(self, model: Runnable, runtime: str) -> None:
+        if self._loaded != (model.path, runtime) or not self._child.is_running:
+            self._loaded = None
+            self._child.call("load", str(model.path), runtime)
+            self._loaded = (model.path, runtime)
+
+    def run_original(self, original: Runnable, repaired: Callable[[], Runnable]) -> Check:
+        """`repaired` gives the original with nothing but its declarations mended, for when those stop a runtime."""
+        if self._given is None and (obstacle := self._sampler.obstacle()):
+            return Check("original", Outcome.NOT_RUN, f"No data could be made up: {obstacle}.")
+        try:
+            error = self._attempt(original, ORT)
+            if error is not None:
+                error = self._attempt(repaired(), ORT)
+            if error is not None and "Type Error" not in str(error) and self._attempt(repaired(), REFERENCE) is None:
+                error = None
+        except ChildTimeout as timeout:
+            raise PolyfixError(f"The original model did not finish: {timeout}. --no-verify skips the run.") from None
+        if error is None:
+            how = "" if self._original is original else ", with its declarations repaired"
+            return Check("original", Outcome.PASSED, f"In {self._runtime}{how}.{self._left_out()}")
+        if _CANNOT_RUN.search(str(error)):
+            return Check("original", Outcome.NOT_RUN, f"Neither runtime has all its operators: {error}")
+        raise PolyfixError(
+            f"The original model is broken, or needs other inputs: ONNX Runtime fails on it before any fix. {error}\n"
+            "If the export is sound, give valid shapes (--trt-min-shapes, --trt-max-shapes) or data "
+            "(--load-inputs, --val-range), or skip this with --no-verify."
+        )
+
+    def _attempt(self, model: Runnable, runtime: str) -> ChildError | None:
+        """Collect the runs; the error is why there are none."""
+        self._original, self._runtime, self._failures = model, runtime, []
+        try:
+            self._load(model, runtime)
+        except ChildTimeout:
+            raise
+        except ChildError as error:
+            return error
+        if self._given is not None:
+            self.runs = list(self._successes(self._given))
+            if self._failures:
+                self.runs = []
+        else:
+            self._run_on_samples()
+        return None if self.runs else self._failures[0][1]
+
+    def _run_on_samples(self) -> None:
+        plans, times = self._sampler.plans(), max(1, self._options.iterations)
+        enough = times * (_ENOUGH_SIZES if self._sampler.is_guessing else len(plans))
+        best: tuple[list[Run], list[tuple[Feed, ChildError]]] | None = None
+        for flavour in range(len(FLAVOURS)):
+            self._failures = []
+            feeds = (self._sampler.draw(plan, flavour) for plan in plans for _ in range(times))
+            runs = [run for _, run in zip(range(enough), self._successes(feeds), strict=False)]
+            if best is None or _worth(runs) > _worth(best[0]):
+                best = runs, self._failures
+            if _worth(runs) >= (min(enough, 3) if self._sampler.is_guessing else enough, 0):
+                break
+        assert best is not None
+        self.runs, self._failures = best
+
+    def _successes(self, feeds: Iterable[Feed]) -> Iterator[Run]:
+        assert self._original is not None
+        for feed in feeds:
+            try:
+                yield Run(feed, self._run(self._original, self._runtime, feed))
+            except ChildTimeout:
+                raise
+            except ChildError as error:
+                self._failures.append((feed, error))
+
+    def _left_out(self) -> str:
+        if not self._failures or self._sampler.is_guessing:
+            return ""
+        feed, error = self._failures[0]
+        return f" It FAILS at {describe(feed)}, which is left out of the comparison: {error}"
+
+    def mismatch(self, model: Runnable, tolerance: float) -> str | None:
+        """How this model's outputs differ from the original's, if they do."""
+        self._loaded = None
+        try:
+            found = self._compare(model, ORT, self.runs, tolerance)
+            ran = True
+        except ChildTimeout as error:
+            raise PolyfixError(f"The fixed model did not finish: {error}.") from None
+        except ChildError as error:
+            found, ran = f"the fixed model does not run: {error}", False
+        if found is not None and self._reference_agrees(model, tolerance, ran_in_ort=ran, reason=found):
+            return None
+        return found
+
+    def _reference_agrees(self, model: Runnable, tolerance: float, *, ran_in_ort: bool, reason: str) -> bool:
+        """ONNX Runtime lacks kernels and has errors of its own. Where the two differ, the reference decides."""
+        assert self._original is not None
+        if model.path.stat().st_size > 2**24 and self._runtime == ORT and ran_in_ort:
+            return False  # the reference would take hours
+        with contextlib.suppress(ChildError):
+            if not ran_in_ort:
+                excused = self._runtime == REFERENCE or _CANNOT_RUN.search(reason)
+                return bool(excused) and self._compare(model, REFERENCE, self.runs, tolerance) is None
+            if self._runtime == REFERENCE:
+                return self._compare(model, REFERENCE, self.runs, tolerance) is None
+            runs = [Run(run.feed, self._run(self._original, REFERENCE, run.feed)) for run in self.runs]
+            return self._compare(model, ORT, runs, tolerance) is None
+        return False
+
+    def _compare(self, model: Runnable, runtime: str, runs: Sequence[Run], tolerance: float) -> str | None:
+        for run in runs:
+            outputs = self._run(model, runtime, run.feed)
+            for name, want, got in zip(self._output_names, run.outputs, outputs, strict=True):
+                if found := difference(want, got, tolerance, shapes_only=name in self._random):
+                    return f"with {describe(run.feed)}, for the output '{name}', {found}"
+        return None
+
+    def passed(self) -> Check:
+        sizes = list(dict.fromkeys(describe(run.feed) for run in self.runs))
+        data = "made-up" if self._given is None else "the given"
+        detail = f"Equal in {len(self.runs)} runs on {data} data: {'; '.join(sizes[:6])}{'; ...' * (len(sizes) > 6)}."
+        if self._random:
+            detail += f" Only shapes were compared for the random outputs {sorted(self._random)}."
+        if blank := [n for i, n in enumerate(self._output_names) if all(_is_blank(r.outputs[i]) for r in self.runs)]:
+            detail += f" That says little of {blank}, which held no finite value; --load-inputs gives real data."
+        return Check("outputs", Outcome.PASSED, detail)
+
+
+def describe(feed: Feed) -> str:
+    shapes = [f"{name}:{list(array.shape)}".replace(" ", "") for name, array in feed.items() if hasattr(array, "shape")]
+    return " ".join(shapes[:4]) + " ..." * (len(shapes) > 4) or "no inputs"
+
+
+def _is_blank(output: Any) -> bool:
+    return isinstance(output, np.ndarray) and output.dtype.kind == "f" and not np.isfinite(output).any()
+
+
+def _worth(runs: Sequence[Run]) -> tuple[int, int]:
+    """More runs are better, then fewer outputs that are all NaN or infinite, since those match anything."""
+    return len(runs), -sum(_is_blank(output) and output.size > 0 for run in runs for output in run.outputs)
+
+
+def _random_outputs(work: Workspace) -> set[str]:
+    def is_random(node: ir.Node) -> bool:
+        if function := work.model.functions.get(node.op_identifier()):
+            return any(map(is_random, graphs.walk(function)))
+        if graphs.operator(node) != "Dropout":
+            return graphs.operator(node) in RANDOM_OPERATORS
+        training = NodeView(node, work.facts).input("training_mode")
+        return training is not None and (training.value is None or bool(training.value.any()))
+
+    tainted: set[ir.Value | None] = set()
+    for node in work.model.graph:
+        if any(is_random(inner) or not tainted.isdisjoint(inner.inputs) for inner in graphs.walk([node])):
+            tainted.update(node.outputs)
+    return {value.name or "" for value in work.model.graph.outputs if value in tainted}

@@ -1,0 +1,72 @@
+"""Parses and builds a model with TensorRT or TensorRT-RTX."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from typing import Any
+
+# For each input, the min, opt and max of its shape, and of its content if it is a small integer tensor.
+Ranges = dict[str, tuple[list[list[int]], list[list[int]] | None]]
+
+_errors: list[str] = []
+
+
+@functools.cache
+def _compiler(module: str) -> tuple[Any, Any, Any]:
+    trt: Any = importlib.import_module(module)
+
+    class Log(trt.ILogger):
+        def log(self, severity: Any, message: str) -> None:
+            if severity <= trt.ILogger.ERROR:
+                _errors.append(message)
+
+    log = Log()
+    if hasattr(trt, "init_libnvinfer_plugins"):
+        trt.init_libnvinfer_plugins(log, "")
+    try:
+        return trt, log, trt.Builder(log)
+    except TypeError:  # how the bindings report a builder that could not be made
+        raise RuntimeError(_errors[0] if _errors else "no builder could be created") from None
+
+
+def start(module: str) -> str:
+    return str(_compiler(module)[0].__version__)
+
+
+def compile_model(module: str, path: str, profiles: list[Ranges] | None) -> list[tuple[int | None, str, str]]:
+    """The errors, each with its node's index and name where known. Without profiles the model is only parsed."""
+    trt, log, builder = _compiler(module)
+    _errors.clear()
+    flags = trt.NetworkDefinitionCreationFlag
+    is_rtx, major = module == "tensorrt_rtx", int(trt.__version__.split(".")[0])
+    network = builder.create_network(1 << int(flags.STRONGLY_TYPED if is_rtx or major >= 10 else flags.EXPLICIT_BATCH))
+    parser = trt.OnnxParser(network, log)
+    if not parser.parse_from_file(path):
+        errors = [parser.get_error(index) for index in range(parser.num_errors)]
+        named = [(error.node(), getattr(error, "node_name", str)(), error.desc()) for error in errors]
+        return named or [(None, "", _errors[0] if _errors else "The parser gave no reason.")]
+    if profiles is None:
+        return []
+    config = builder.create_builder_config()
+    for ranges in profiles:
+        config.add_optimization_profile(_profile(builder, network, ranges))
+    if is_rtx:  # naming an architecture lets it build without a GPU
+        config.num_compute_capabilities = 1
+        config.set_compute_capability(trt.ComputeCapability.SM89, 0)
+    else:
+        config.builder_optimization_level = 0
+    if builder.build_serialized_network(network, config) is None:
+        return [(None, "", _errors[0] if _errors else "The builder gave no reason.")]
+    return []
+
+
+def _profile(builder: Any, network: Any, ranges: Ranges) -> Any:
+    profile = builder.create_optimization_profile()
+    for tensor in map(network.get_input, range(network.num_inputs)):
+        shapes, contents = ranges[tensor.name]
+        if tensor.is_shape_tensor and contents is not None:
+            profile.set_shape_input(tensor.name, *contents)
+        else:
+            profile.set_shape(tensor.name, *shapes)
+    return profile

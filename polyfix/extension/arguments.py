@@ -1,0 +1,135 @@
+"""Command-line options, and their translation to the arguments of `polyfix.fix`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from polygraphy.exception import PolygraphyException
+from polygraphy.logger import G_LOGGER
+from polygraphy.tools.args import DataLoaderArgs
+from polygraphy.tools.args import util as args_util
+from polygraphy.tools.args.base import BaseArgs
+
+
+class FixArgs(BaseArgs):
+    """
+    Fixing: what to fix the model for, and how to check the result.
+    """
+
+    def add_parser_args_impl(self) -> None:
+        add = self.group.add_argument
+        add(
+            "--target",
+            help="trt8.6, trt10.N, trt11.N or trt-rtx. Default: the installed TensorRT, else the newest known",
+        )
+        add(
+            "--freeze-input",
+            metavar="NAME:VALUE",
+            action="append",
+            default=[],
+            help="Turn an input into a constant, as in sr:16000 or flag:[true]. Repeatable",
+        )
+        add("--enable", metavar="RULE", action="append", default=[], help="Switch an opt-in rule on. Repeatable")
+        add("--disable", metavar="RULE", action="append", default=[], help="Switch a rule off. Repeatable")
+        add(
+            "--check",
+            choices=["none", "parse", "build"],
+            default="build",
+            help="How far the target's real compiler confirms the result, if it is installed. Default: build",
+        )
+        add("--no-verify", action="store_true", help="Do not compare the outputs of the original and the fixed model")
+        add(
+            "--timeout",
+            metavar="SECONDS",
+            type=float,
+            default=1800,
+            help="The time limit for each run of the model and for the compiler. Default: 1800",
+        )
+
+    def parse_impl(self, args: argparse.Namespace) -> None:
+        self.options: dict[str, Any] = {
+            "target": args.target,
+            "freeze": dict(map(_frozen, args.freeze_input)),
+            "enable": args.enable,
+            "disable": args.disable,
+            "check": args.check,
+            "verify": not args.no_verify,
+            "timeout": args.timeout,
+        }
+
+
+class ShapeArgs(BaseArgs):
+    """
+    Input Shapes: the sizes that the model must work for.
+    """
+
+    def add_parser_args_impl(self) -> None:
+        for which, word in {"min": "least", "opt": "usual", "max": "greatest"}.items():
+            self.group.add_argument(
+                f"--trt-{which}-shapes",
+                metavar="NAME:[D0,D1,...]",
+                action="append",
+                nargs="+",
+                default=[],
+                help=f"The {word} shapes of the profile. Dimensions stay dynamic. Give it once for each profile",
+            )
+        self.group.add_argument(
+            "--override-input-shapes",
+            metavar="NAME:[D0,D1,...]",
+            action="extend",
+            nargs="+",
+            default=[],
+            help="Make these inputs static",
+        )
+
+    def parse_impl(self, args: argparse.Namespace) -> None:
+        self.options: dict[str, Any] = {
+            "profile": _profiles(args.trt_min_shapes, args.trt_opt_shapes, args.trt_max_shapes),
+            "input_shapes": _shapes(args.override_input_shapes),
+        }
+
+
+def _frozen(argument: str) -> tuple[str, Any]:
+    name, _, value = argument.rpartition(":")
+    try:
+        parsed = json.loads(value.lower())
+    except ValueError:
+        name = ""
+    if not name:
+        G_LOGGER.critical(f"Cannot read --freeze-input {argument!r}. Write NAME:VALUE, as in sr:16000 or flag:[true].")
+    return name, parsed
+
+
+def _shapes(arguments: Sequence[str]) -> dict[str, list[Any]]:
+    shapes = {}
+    for argument in arguments:
+        name, dims = args_util.parse_arg_to_tuple(argument)
+        if not name or not isinstance(dims, list):
+            G_LOGGER.critical(f"Cannot read the shape {argument!r}. Write NAME:[D0,D1,...], as in x:[1,3,224,224].")
+        shapes[name] = [dim for dim in dims if dim != ""]
+    return shapes
+
+
+def _profiles(*flags: Sequence[Sequence[str]]) -> list[dict[str, list[Any]]]:
+    profiles = []
+    for index in range(max(map(len, flags))):
+        least, usual, most = (_shapes(given[index] if index < len(given) else ()) for given in flags)
+        for name in sorted({*least, *usual, *most} - (least.keys() & most.keys())):
+            G_LOGGER.critical(f"The profile of '{name}' needs both --trt-min-shapes and --trt-max-shapes.")
+        profiles.append({name: [least[name], usual.get(name, most[name]), most[name]] for name in least})
+    return profiles
+
+
+def data_options(loader: DataLoaderArgs) -> dict[str, Any]:
+    """Polygraphy's data-loader flags: either the data itself, or how to make it up."""
+    if loader.is_using_random_data():
+        return {"value_ranges": loader.val_range or {}, "seed": loader.seed or 0, "iterations": loader.iterations or 1}
+    try:
+        return {"data": list(loader.get_data_loader())}
+    except PolygraphyException:
+        raise
+    except Exception as error:  # from the user's file or script
+        return G_LOGGER.critical(f"Cannot load the input data: {type(error).__name__}: {error}")

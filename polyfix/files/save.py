@@ -1,0 +1,180 @@
+"""Writes a model so that its path holds either all of the old one or all of the new one."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import re
+import secrets
+import shutil
+import tempfile
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import BinaryIO, Self
+
+import onnx
+import onnx_ir as ir
+
+from polyfix import graphs
+from polyfix.errors import PolyfixError
+from polyfix.files import structure
+from polyfix.progress import Progress
+
+_MAX_EMBEDDED_TOTAL = 2**31 - 2**28
+_MIN_EXTERNAL_BYTES = 1024
+_ALIGNMENT = 4096
+
+Slot = tuple[ir.TensorProtocol, Callable[[ir.TensorProtocol], None]]
+
+
+def tensors(model: ir.Model) -> Iterator[Slot]:
+    """Each stored tensor, with a function that puts another in its place."""
+    for graph in graphs.all_graphs(model):
+        for value in graph.initializers.values():
+            if value.const_value is not None:
+                yield value.const_value, lambda new, value=value: setattr(value, "const_value", new)  # type: ignore[misc]
+        for node in graph:
+            for name, attribute in list(node.attributes.data.items()):
+                if attribute.type is ir.AttributeType.TENSOR and not attribute.is_ref():
+                    yield attribute.value, lambda new, n=node, name=name: n.attributes.add(ir.AttrTensor(name, new))  # type: ignore[misc]
+
+
+def data_files(model: ir.Model) -> set[Path]:
+    return {Path(tensor.path) for tensor, _ in tensors(model) if isinstance(tensor, ir.ExternalTensor)}
+
+
+def check_writable(path: Path, what: str = "output") -> None:
+    """Fail now, and not after minutes of work."""
+    try:
+        if path.exists() and not path.is_file():
+            raise PolyfixError(f"Cannot write the {what} '{path}': it is a folder or a device, not a file.")
+        if path.exists() and not os.access(path, os.W_OK):
+            raise PolyfixError(f"Cannot write the {what} '{path}': it is read-only.")
+        if not path.parent.exists():
+            raise PolyfixError(f"Cannot write the {what} '{path}': the folder '{path.parent}' does not exist.")
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise PolyfixError(f"Cannot write the {what} '{path}': {error.strerror}.") from None
+
+
+class Draft:
+    """A model written beside its destination, where the checks read it. Only `publish` keeps it.
+
+    External weights go to a file that does not exist yet, so that one rename switches both.
+    This consumes the model: its tensors end up pointing at the new file.
+    """
+
+    def __init__(self, model: ir.Model, destination: Path, progress: Progress | None = None) -> None:
+        self._model, self.destination, self._progress = model, destination, progress or Progress()
+        self.path = destination.with_name(f".polyfix-{secrets.token_hex(6)}.onnx")
+        self.data_path: Path | None = None
+        self._published = False
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as on_failure:
+            on_failure.push(self)
+            with self._writing():
+                self._write_weights()
+                self.path.write_bytes(ir.serde.serialize_model(self._model).SerializeToString())
+            on_failure.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for path in () if self._published else filter(None, (self.path, self.data_path)):
+            path.unlink(missing_ok=True)
+
+    @property
+    def size(self) -> int:
+        return sum(path.stat().st_size for path in (self.path, self.data_path) if path)
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise PolyfixError(f"Cannot write the output '{self.destination}': {error.strerror or error}.") from None
+
+    def _write_weights(self) -> None:
+        slots = [slot for slot in tensors(self._model) if slot[0].dtype != ir.DataType.STRING]
+        was_external = any(isinstance(tensor, ir.ExternalTensor) for tensor, _ in slots)
+        if not was_external and sum(tensor.nbytes for tensor, _ in slots) <= _MAX_EMBEDDED_TOTAL:
+            return
+        large = []
+        for tensor, put in slots:
+            if tensor.nbytes >= _MIN_EXTERNAL_BYTES:
+                large.append((tensor, put))
+            elif isinstance(tensor, ir.ExternalTensor):  # shape inference cannot read a small one from a file
+                put(ir.Tensor(tensor.numpy().copy(), tensor.dtype, **_notes(tensor)))
+        if large:
+            with self._new_data_file() as file:
+                self._stream(large, file)
+
+    def _new_data_file(self) -> BinaryIO:
+        for number in itertools.count():
+            path = self.destination.with_name(f"{self.destination.name}{f'.{number}' if number else ''}.data")
+            with contextlib.suppress(FileExistsError):
+                file = path.open("xb")
+                self.data_path = path
+                break
+        return file
+
+    def _stream(self, slots: list[Slot], file: BinaryIO) -> None:
+        assert self.data_path is not None
+        offsets: dict[object, int] = {}
+        for tensor, put in slots:
+            key = (tensor.path, tensor.offset, tensor.nbytes) if isinstance(tensor, ir.ExternalTensor) else id(tensor)
+            if key not in offsets:
+                file.write(bytes(-file.tell() % _ALIGNMENT))
+                offsets[key] = file.tell()
+                if isinstance(tensor, ir.ExternalTensor):
+                    tensor.tofile(file)
+                else:
+                    file.write(tensor.tobytes())
+                self._progress.beat(f"{file.tell() / 1e9:.1f} GB written")
+            place = (self.data_path.name, offsets[key], tensor.nbytes, tensor.dtype)
+            put(
+                ir.ExternalTensor(
+                    *place, shape=ir.Shape(tensor.shape.numpy()), base_dir=self.path.parent, **_notes(tensor)
+                )
+            )
+
+    def publish(self, spare: Collection[Path] = ()) -> None:
+        """Replace the destination, then delete its old weights file unless that is one of `spare`."""
+        stale = [path for path in _own_data_files(self.destination) if path.resolve() not in spare]
+        with self._writing():
+            for path in filter(None, (self.path, self.data_path)):
+                with path.open("r+b") as file:
+                    os.fsync(file.fileno())
+            if self.destination.exists():
+                shutil.copymode(self.destination, self.path)
+            os.replace(self.path, self.destination)
+        self._published = True
+        for path in stale:
+            if path != self.data_path:
+                with contextlib.suppress(OSError):
+                    path.unlink()
+
+
+def _notes(tensor: ir.TensorProtocol) -> dict:
+    return {"name": tensor.name, "doc_string": tensor.doc_string, "metadata_props": dict(tensor.metadata_props)}
+
+
+def _own_data_files(model: Path) -> list[Path]:
+    """The weights files that this model reads, that are named after it, and that no model beside it reads."""
+    pattern = re.compile(re.escape(model.name) + r"(\.\d+)?\.data")
+    if model.is_symlink() or not any(pattern.fullmatch(name) for name in os.listdir(model.parent)):
+        return []
+    names = {name for name in _locations(model) if pattern.fullmatch(name)}
+    for other in model.parent.glob("*.onnx*") if names else ():
+        if other != model and not other.name.endswith("data"):
+            names -= _locations(other)
+    return [model.with_name(name) for name in names]
+
+
+def _locations(model: Path) -> set[str]:
+    try:
+        found = structure.survey(onnx.load(model, format="protobuf", load_external_data=False)).external
+    except Exception:  # whatever is no model reads no weights
+        return set()
+    return {entry.value for tensor in found for entry in tensor.external_data if entry.key == "location"}

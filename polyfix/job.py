@@ -1,0 +1,169 @@
+"""One run from end to end: load, check the original, rewrite, verify, ask the compiler, save."""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import functools
+import math
+import tempfile
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from polyfix import graphs, profile
+from polyfix.authoring import RULES, Grade, Workspace
+from polyfix.checks import checker, compiler
+from polyfix.checks.child import Child
+from polyfix.checks.samples import Sampler
+from polyfix.checks.verify import Runnable, Verifier
+from polyfix.engine import Rewriter
+from polyfix.engine.rewriter import paused_collector
+from polyfix.engine.selection import Selection
+from polyfix.errors import PolyfixError, VerificationError
+from polyfix.files import Draft, check_writable, load_model
+from polyfix.files.save import data_files
+from polyfix.options import Options
+from polyfix.progress import Progress
+from polyfix.report import Check, Outcome, Report
+from polyfix.targets import choose_target
+
+
+class Job:
+    def __init__(self, source: Path | onnx.ModelProto, options: Options, progress: Progress) -> None:
+        if options.check not in ("none", "parse", "build"):
+            raise PolyfixError(f"Unknown check '{options.check}'. Choose none, parse or build.")
+        if not options.timeout > 0:
+            raise PolyfixError(f"The time limit must be positive, and is {options.timeout}.")
+        Selection(options)
+        self._source, self._options, self._progress = source, options, progress
+        self._target = choose_target(options.target, no_bool=options.no_bool)
+        self._cleanup = contextlib.ExitStack()
+        self._runtime = self._cleanup.enter_context(Child("runtime", options.timeout, progress))
+        self._declaration_fixes = 0
+        self.report = Report(str(self._target))
+
+    def run(self, output: Path) -> Report:
+        """Write the fixed model, also if blockers are left. On an error, `output` stays as it was."""
+        check_writable(output)
+        with self._cleanup, paused_collector():
+            chosen = "" if self._options.target else " (by default; --target chooses another)"
+            self._progress.step(f"Target: {self._target}{chosen}")
+            model = load_model(self._source)
+            weights = data_files(model)
+            if output.resolve() in weights:
+                raise PolyfixError(f"Cannot write the output '{output}': it holds the model's weights.")
+            self._measure(model, weights)
+            original = Runnable.of(model, self._source_file()) if self._options.verify else None
+            rewriter = self._prepare(model)
+            if complaint := checker.complaint(model, self._source if isinstance(self._source, Path) else None):
+                raise PolyfixError(f"The original model is broken: onnx.checker says: {complaint}")
+            skipped = compiler.reason_to_skip(rewriter.work)
+            sampler = Sampler(rewriter.work) if original or not skipped else None
+            verifier = self._run_original(rewriter.work, sampler, original)
+            self._rewrite(rewriter)
+            self._progress.step("Writing the model")
+            draft = self._cleanup.enter_context(Draft(model, output, self._progress))
+            self.report.bytes_after = draft.size
+            self._verify(model, draft.path, verifier)
+            if skipped or sampler is None:
+                self.report.checks.append(Check("compiler", Outcome.NOT_RUN, skipped or ""))
+            else:
+                feeds = [run.feed for run in verifier.runs] if verifier else []
+                verdict = compiler.confirm(rewriter.work, draft.path, sampler, feeds, self._progress)
+                self.report.checks.append(verdict.check)
+                self.report.blockers = verdict.revise(self.report.blockers)
+            in_place = isinstance(self._source, Path) and self._source.absolute() == output.absolute()
+            draft.publish(spare=() if in_place else weights)
+        return self.report
+
+    def _measure(self, model: ir.Model, weights: set[Path]) -> None:
+        own = self._source.stat().st_size if isinstance(self._source, Path) else self._source.ByteSize()
+        self.report.bytes_before = own + sum(path.stat().st_size for path in weights)
+        self.report.nodes_before = sum(map(len, graphs.all_graphs(model)))
+
+    @functools.cached_property
+    def _scratch(self) -> Path:
+        return Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="polyfix-")))
+
+    def _source_file(self) -> Path:
+        if isinstance(self._source, Path):
+            return self._source
+        return self._cleanup.enter_context(Draft(load_model(self._source), self._scratch / "original.onnx")).path
+
+    def _prepare(self, model: ir.Model, fuel: float = math.inf) -> Rewriter:
+        work = Workspace(model, self._target, self._options, profile.for_run(model, self._options))
+        rewriter = Rewriter(work, self._progress, fuel)
+        rewriter.repair_declarations()
+        return rewriter
+
+    def _replay(self, fuel: float, cleanup: contextlib.ExitStack) -> tuple[ir.Model, Path]:
+        """The model after its first fixes, with no declared shapes that could be stale; with fuel 0, before any."""
+        model = load_model(self._source)
+        rewriter = self._prepare(model, fuel or math.inf)
+        if fuel:
+            rewriter.rewrite()
+        for graph in graphs.all_graphs(model):
+            for value in (*graph.initializers.values(), *(value for node in graph for value in node.outputs)):
+                if not value.is_graph_input():
+                    value.type, value.shape = value.type if value.is_graph_output() else None, None
+        return model, cleanup.enter_context(Draft(model, self._scratch / "replay.onnx", self._progress)).path
+
+    def _run_original(self, work: Workspace, sampler: Sampler | None, original: Runnable | None) -> Verifier | None:
+        if sampler is None or original is None:
+            self.report.checks.append(Check("outputs", Outcome.NOT_RUN, "Not compared: --no-verify."))
+            return None
+        self._progress.step("Running the original")
+        verifier = Verifier(work, sampler, self._runtime)
+        repaired = functools.cache(lambda: Runnable.of(*self._replay(0, self._cleanup)))
+        self.report.checks.append(verifier.run_original(original, repaired))
+        if not verifier.runs:
+            self.report.checks.append(Check("outputs", Outcome.NOT_RUN, "Not compared: the original did not run."))
+        return verifier if verifier.runs else None
+
+    def _rewrite(self, rewriter: Rewriter) -> None:
+        self._progress.step("Rewriting")
+        self._declaration_fixes = len(rewriter.journal)
+        rewriter.rewrite()
+        report = self.report
+        report.fixes, report.blockers = rewriter.journal.fixes, rewriter.blockers()
+        report.rules = {name: RULES[name].summary for name in dict.fromkeys(fix.rule for fix in report.fixes)}
+        report.nodes_after = sum(map(len, graphs.all_graphs(rewriter.work.model)))
+
+    def _fault(self, model: ir.Model, path: Path, verifier: Verifier | None) -> Check | None:
+        if complaint := checker.complaint(model, path):
+            return Check("checker", Outcome.FAILED, f"the fixed model is not valid ONNX: {complaint}")
+        rounding = {fix.rule for fix in self.report.fixes if fix.grade != Grade.EXACT}
+        tolerance = max((RULES[name].tolerance for name in rounding), default=0)
+        if verifier and (found := verifier.mismatch(Runnable.of(model, path), tolerance)):
+            return Check("outputs", Outcome.FAILED, found)
+        return None
+
+    def _verify(self, model: ir.Model, path: Path, verifier: Verifier | None) -> None:
+        if verifier:
+            self._progress.step("Comparing the outputs")
+        if (fault := self._fault(model, path, verifier)) is None:
+            self.report.checks.insert(0, Check("checker", Outcome.PASSED, "The original and the fixed model."))
+            if verifier:
+                self.report.checks.append(verifier.passed())
+                self._runtime.stop()
+            return
+        self.report.checks.append(fault)
+        what = "changed the outputs" if fault.name == "outputs" else "broke the model"
+        raise VerificationError(f"{self._culprit(verifier, what)}: {fault.detail}.\nNothing was written.", self.report)
+
+    def _culprit(self, verifier: Verifier | None, what: str) -> str:
+        """Replay the run with fewer and fewer fixes, down to the first after which the model is wrong."""
+        self._progress.step("Looking for the rule at fault")
+        fixes = self.report.fixes
+        if not fixes:
+            return "The outputs differ from run to run, with no fix made"
+
+        def is_wrong(fuel: int) -> bool:
+            with contextlib.ExitStack() as cleanup:
+                return self._fault(*self._replay(fuel, cleanup), verifier) is not None
+
+        counts = range(max(self._declaration_fixes, 1), len(fixes))
+        fix = fixes[counts.start + bisect.bisect_left(counts, True, key=is_wrong) - 1]
+        return f"The rule '{fix.rule}' {what} at {fix.operator} '{fix.node}' (--disable {fix.rule} switches it off)"
