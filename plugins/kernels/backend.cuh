@@ -44,6 +44,19 @@ struct Block {
     POLYFIX_HD void for_each(Index n, F f) const {
         for (Index i = thread; i < n; i += threads) f(i);
     }
+
+    // Sets bit i of `words` to test(i), for each i below n, which is a multiple of 32.
+    template <class Test>
+    POLYFIX_HD void pack_bits(Index n, uint32_t* words, Test test) const {
+        for (Index i = thread; i < n; i += threads) {
+#ifdef __CUDA_ARCH__
+            const uint32_t word = __ballot_sync(~0u, test(i));
+            if (i % 32 == 0) words[i / 32] = word;
+#else
+            words[i / 32] = (i % 32 ? words[i / 32] : 0) | uint32_t(test(i)) << i % 32;
+#endif
+        }
+    }
 };
 
 struct Selection {
@@ -65,12 +78,7 @@ struct SelectScratch {
           span_totals(arena.take<Index>(size_t(rows) * lesser(length / kSelectStep + 1, kMaxSpans))) {}
 };
 
-#ifndef SORT_THREADS
-#define SORT_THREADS 512
-#define SORT_ITEMS 4
-#define SORT_BITS 4
-#endif
-constexpr Index kSortTile = SORT_THREADS * SORT_ITEMS;
+constexpr Index kSortTile = 2048;
 
 template <class Key>
 struct Pairs {

@@ -30,10 +30,7 @@ __global__ void __launch_bounds__(kThreads) for_each_kernel(Index n, F f) {
 
 template <class F>
 void for_each(Stream stream, Index n, F f) {
-#ifndef MAX_BLOCKS
-#define MAX_BLOCKS 8192
-#endif
-    constexpr Index kMaxBlocks = MAX_BLOCKS;
+    constexpr Index kMaxBlocks = 8192;
     launch(stream, for_each_kernel<F>, lesser(ceil_div(n, kThreads), kMaxBlocks), kThreads, n, f);
 }
 
@@ -143,12 +140,13 @@ void select(Stream stream, SelectScratch scratch, Index rows, Index length, int3
     launch(stream, emit_kernel<Emit>, rows * spans.per_row, kThreads, spans, scratch, totals, emit);
 }
 
-constexpr int kSortThreads = SORT_THREADS;
+constexpr int kSortThreads = 512;
+constexpr int kSortRadixBits = 4;
 
 template <class Key>
 __global__ void __launch_bounds__(kSortThreads) sort_tiles_kernel(Pairs<Key> pairs, Index length, int bits) {
     constexpr int kItems = kSortTile / kSortThreads;
-    using Sort = cub::BlockRadixSort<Key, kSortThreads, kItems, Index, SORT_BITS>;
+    using Sort = cub::BlockRadixSort<Key, kSortThreads, kItems, Index, kSortRadixBits>;
     __shared__ typename Sort::TempStorage storage;
     const Index tiles = ceil_div(length, kSortTile);
     const Index start = blockIdx.x % tiles * kSortTile;

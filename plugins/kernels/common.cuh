@@ -10,6 +10,7 @@
 #define POLYFIX_HD
 #endif
 
+// An array that is indexed at run time moves to slow local memory, so loops over dimensions are unrolled.
 #ifdef __CUDA_ARCH__
 #define POLYFIX_UNROLL _Pragma("unroll")
 #else

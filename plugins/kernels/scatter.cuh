@@ -53,7 +53,7 @@ struct TupleTarget {
     }
 
     POLYFIX_HD Index operator()(Index i) const {
-        const Index tuple = i / width;
+        const Index tuple = width == 1 ? i : i / width;
         Index slice = 0;
         POLYFIX_UNROLL
         for (Index d = 0; d < POLYFIX_MAX_RANK; ++d) {
@@ -62,7 +62,7 @@ struct TupleTarget {
             if (position == kDropped) return kDropped;
             slice = slice * dims[d] + position;
         }
-        return slice * width + i % width;
+        return slice * width + (i - tuple * width);
     }
 };
 
@@ -71,8 +71,8 @@ struct ElementTarget {
     IndexReader indices;
     int rank;
     Index axis_length, axis_stride;
-    Index dims[POLYFIX_MAX_RANK] = {};     // of the updates, innermost first
-    Index strides[POLYFIX_MAX_RANK] = {};  // of the data, innermost first, with 0 for the axis
+    Index dims[POLYFIX_MAX_RANK] = {};     // of the updates
+    Index strides[POLYFIX_MAX_RANK] = {};  // of the data, with 0 for the axis
 
     ElementTarget(const Tensor& data, const Tensor& positions, const Tensor& updates, int axis)
         : indices(positions), rank(data.rank) {
@@ -83,24 +83,23 @@ struct ElementTarget {
         for (int d = 0; d < rank; ++d) {
             require(positions.dims[d] == updates.dims[d], "indices and updates must have the same shape");
             require(d == axis || updates.dims[d] <= data.dims[d], "updates are larger than data");
-            dims[rank - 1 - d] = Index(updates.dims[d]);
-            strides[rank - 1 - d] = d == axis ? 0 : volume(data, d + 1, rank);
+            dims[d] = Index(updates.dims[d]);
+            strides[d] = d == axis ? 0 : volume(data, d + 1, rank);
         }
     }
 
     POLYFIX_HD Index operator()(Index i) const {
         const Index position = indices.position(i, axis_length);
         Index offset = position * axis_stride;
-        POLYFIX_UNROLL
-        for (int d = 0; d < POLYFIX_MAX_RANK; ++d) {
-            if (d == rank - 1) {
-                offset += i * strides[d];
-                break;
+        if (rank > 1) {
+            POLYFIX_UNROLL
+            for (int d = POLYFIX_MAX_RANK - 1; d > 0; --d) {
+                if (d >= rank) continue;
+                offset += i % dims[d] * strides[d];
+                i /= dims[d];
             }
-            offset += i % dims[d] * strides[d];
-            i /= dims[d];
         }
-        return position == kDropped ? kDropped : offset;
+        return position == kDropped ? kDropped : offset + i * strides[0];
     }
 };
 
@@ -121,7 +120,7 @@ void convert(Stream stream, const From* from, To* to, Index n) {
     for_each(stream, n, [=] POLYFIX_HD(Index i) { to[i] = To(from[i]); });
 }
 
-// A kernel starts sooner than cudaMemcpyAsync, and at 16 bytes a thread it is as fast.
+// Moves 16 bytes a thread where it can.
 template <class T>
 void copy(Stream stream, const T* from, T* to, Index n) {
     constexpr Index kItems = 16 / sizeof(T);

@@ -11,11 +11,8 @@
 
 namespace polyfix {
 
-#ifndef LONGEST_MERGED
-#define LONGEST_MERGED 131072
-#endif
 constexpr Index kMergeWays = 8;
-constexpr Index kLongestMergedRow = LONGEST_MERGED;
+constexpr Index kLongestMergedRow = 131072;
 
 // Merges sorted runs, kMergeWays at a time. A pair's place is the number of pairs that precede it in all the runs
 // of its group, found by binary searches that advance together so that their loads overlap. `run` is a power of 2.

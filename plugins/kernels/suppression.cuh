@@ -31,15 +31,9 @@ constexpr uint32_t kExcluded = ~0u;
 
 // Few rows leave most of a GPU idle, so they take large chunks, each spread over many blocks. Many rows take
 // one block each, and need only one launch.
-#ifndef MOST_SPREAD
-#define MOST_SPREAD 16
-#endif
-#ifndef NARROW
-#define NARROW 256
-#endif
-constexpr Index kMostSpreadRows = MOST_SPREAD;
+constexpr Index kMostSpreadRows = 16;
 constexpr Index kWideChunk = 1024;
-constexpr Index kNarrowChunk = NARROW;
+constexpr Index kNarrowChunk = 256;
 
 template <Index Chunk>
 struct ChunkState {
@@ -50,7 +44,7 @@ struct ChunkState {
 template <Index Chunk>
 struct ChunkVerdicts {
     uint32_t kept[Chunk / 32];
-    uint32_t decided[Chunk / 32];
+    uint32_t open[Chunk / 32];
     enum : uint8_t { kOpen, kKeep, kDrop } verdicts[Chunk];
 };
 
@@ -114,15 +108,12 @@ struct Suppression {
                             ChunkState<Chunk>& state) const {
         using V = ChunkVerdicts<Chunk>;
         const Index already_kept = kept_counts[row];
-        block.for_each(Chunk / 32, [&](Index w) { shared.kept[w] = shared.decided[w] = 0; });
         block.for_each(Chunk, [&](Index j) {
             shared.verdicts[j] = is_candidate(row, start + j) && !test_bit(state.beaten, j) ? V::kOpen : V::kDrop;
         });
         for (bool open = true; block.any(open);) {
-            block.for_each(Chunk, [&](Index j) {
-                if (shared.verdicts[j] == V::kKeep) atomic_set_bit(shared.kept, j);
-                if (shared.verdicts[j] != V::kOpen) atomic_set_bit(shared.decided, j);
-            });
+            block.pack_bits(Chunk, shared.kept, [&](Index j) { return shared.verdicts[j] == V::kKeep; });
+            block.pack_bits(Chunk, shared.open, [&](Index j) { return shared.verdicts[j] == V::kOpen; });
             block.sync();
             open = false;
             block.for_each(Chunk, [&](Index j) {
@@ -131,7 +122,7 @@ struct Suppression {
                 uint32_t kept_rivals = 0, open_rivals = 0;
                 for (Index w = 0; w <= j / 32; ++w) {
                     kept_rivals |= state.rivals[w][j] & shared.kept[w];
-                    open_rivals |= state.rivals[w][j] & ~shared.decided[w];
+                    open_rivals |= state.rivals[w][j] & shared.open[w];
                 }
                 shared.verdicts[j] = kept_rivals ? V::kDrop : open_rivals ? V::kOpen : V::kKeep;
             });

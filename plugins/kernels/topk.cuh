@@ -14,10 +14,7 @@ constexpr Index kBins = 1 << kDigitBits;
 constexpr Index kBinsPerGroup = 32;
 
 // Up to here the launches of the search cost more than sorting everything.
-#ifndef LONGEST_UNSEARCHED
-#define LONGEST_UNSEARCHED 131072
-#endif
-constexpr Index kLongestUnsearchedLine = LONGEST_UNSEARCHED;
+constexpr Index kLongestUnsearchedLine = 131072;
 
 // The state of one line's search for its K-th key. All zeros is the starting state.
 template <class Key>
@@ -57,9 +54,11 @@ struct SharedHistogram {
 template <class Word>
 void count_digits(Stream stream, LineKeys<Word> keys, KeySearch<KeyOf<Word>>* searches, int low, int high) {
     using Key = KeyOf<Word>;
-    constexpr Index kLoads = 4;
+    constexpr Index kLoads = 8;
+    constexpr Index kCountThreads = 512;
+    constexpr Index kCountBlocks = 256;
     const Index length = keys.view.length;
-    const Index parts = lesser(ceil_div(length, 4096), ceil_div(512, keys.view.lines()));
+    const Index parts = lesser(ceil_div(length, kLoads * kCountThreads), ceil_div(kCountBlocks, keys.view.lines()));
     const Key bins = Key(1) << (high - low);
 
     const auto count = [=] POLYFIX_HD(Block block, SharedHistogram& shared) {
@@ -84,7 +83,7 @@ void count_digits(Stream stream, LineKeys<Word> keys, KeySearch<KeyOf<Word>>* se
             if (shared.bins[bin]) atomic_add(&searches[line].histogram[bin], shared.bins[bin]);
         });
     };
-    for_each_block<SharedHistogram, 512>(stream, keys.view.lines() * parts, count);
+    for_each_block<SharedHistogram, kCountThreads>(stream, keys.view.lines() * parts, count);
 }
 
 // Extends the prefix by the digit whose bin holds the K-th key, and empties the histogram.

@@ -1,5 +1,5 @@
 // Takes a plugin through the calls that TensorRT makes when it stores, loads and runs an engine, so that the
-// adapter's run-time half can be checked on the host back end. check_adapter.py calls it.
+// adapter's run-time half can be checked on the host back end. adapter_checks.py calls it.
 #include <NvInferRuntime.h>
 
 #include <algorithm>
@@ -71,7 +71,8 @@ extern "C" POLYFIX_API const char* drive_plugin(const char* name, const PluginFi
     const Bindings in(input_tensors, input_count), out(output_tensors, output_count);
     auto* build = static_cast<IPluginV3OneBuild*>(built->getCapabilityInterface(PluginCapabilityType::kBUILD));
     if (build->getNbOutputs() != output_count) return "count outputs";
-    std::vector<char> workspace(build->getWorkspaceSize(in.ranges.data(), input_count, out.ranges.data(), output_count));
+    const size_t bytes = build->getWorkspaceSize(in.ranges.data(), input_count, out.ranges.data(), output_count);
+    std::vector<char> workspace(bytes);
 
     const PluginFieldCollection* serialized = runtime_of(*built)->getFieldsToSerialize();
     std::vector<PluginField> stored(serialized->fields, serialized->fields + serialized->nbFields);
