@@ -21,6 +21,7 @@ class Options:
     disable: Collection[str] = ()
     no_bool: bool = False
     fp16: bool = False
+    plugins: Sequence[str] = ()
     check: Literal["none", "parse", "build"] = "build"
     verify: bool = True
     data: Iterable[Mapping[str, Any]] | None = None
