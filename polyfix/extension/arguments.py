@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import json
-from collections.abc import Sequence
+import os
+import sys
+import types
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from polygraphy.exception import PolygraphyException
@@ -19,30 +23,57 @@ class FixArgs(BaseArgs):
     Fixing: what to fix the model for, and how to check the result.
     """
 
+    def __init__(self, prefix: str = "") -> None:
+        """On Polygraphy's own tools, which have a `--plugins` already, every flag takes a `prefix`."""
+        super().__init__()
+        self._prefix = prefix
+
+    def _add(self, name: str, **settings: Any) -> None:
+        self.group.add_argument(f"--{self._prefix}{name}", **settings)
+
     def add_parser_args_impl(self) -> None:
-        add = self.group.add_argument
+        add = self._add
         add(
-            "--target",
-            help="trt8.6, trt10.N, trt11.N or trt-rtx. Default: the installed TensorRT, else the newest known",
+            "target",
+            metavar="TARGET",
+            help="trt8.6, trt10.N, trt11.N, trt-rtx or qnn-htp. Default: the installed TensorRT, else the newest known",
         )
         add(
-            "--freeze-input",
+            "freeze-input",
             metavar="NAME:VALUE",
             action="append",
             default=[],
             help="Turn an input into a constant, as in sr:16000 or flag:[true]. Repeatable",
         )
-        add("--enable", metavar="RULE", action="append", default=[], help="Switch an opt-in rule on. Repeatable")
-        add("--disable", metavar="RULE", action="append", default=[], help="Switch a rule off. Repeatable")
+        add("enable", metavar="RULE", action="append", default=[], help="Switch an opt-in rule on. Repeatable")
+        add("disable", metavar="RULE", action="append", default=[], help="Switch a rule off. Repeatable")
+        add("no-bool", action="store_true", help="Leave no boolean tensor in the model")
+        add("fp16", action="store_true", help="Convert the model to FP16 wherever that is safe")
         add(
-            "--check",
+            "load",
+            metavar="SCRIPT",
+            action="append",
+            default=[],
+            help="Run this Python file first, so that it registers rules or operators of your own. Repeatable",
+        )
+        if not self._prefix:
+            add(
+                "plugins",
+                metavar="LIB",
+                action="extend",
+                nargs="+",
+                default=[],
+                help="TensorRT plugin libraries that the fixed model may use",
+            )
+        add(
+            "check",
             choices=["none", "parse", "build"],
             default="build",
             help="How far the target's real compiler confirms the result, if it is installed. Default: build",
         )
-        add("--no-verify", action="store_true", help="Do not compare the outputs of the original and the fixed model")
+        add("no-verify", action="store_true", help="Do not compare the outputs of the original and the fixed model")
         add(
-            "--timeout",
+            "timeout",
             metavar="SECONDS",
             type=float,
             default=1800,
@@ -50,15 +81,24 @@ class FixArgs(BaseArgs):
         )
 
     def parse_impl(self, args: argparse.Namespace) -> None:
+        def given(name: str) -> Any:
+            return getattr(args, (self._prefix + name).replace("-", "_"))
+
+        self.scripts: list[str] = given("load")
         self.options: dict[str, Any] = {
-            "target": args.target,
-            "freeze": dict(map(_frozen, args.freeze_input)),
-            "enable": args.enable,
-            "disable": args.disable,
-            "check": args.check,
-            "verify": not args.no_verify,
-            "timeout": args.timeout,
+            "target": given("target"),
+            "freeze": dict(map(_frozen, given("freeze-input"))),
+            "enable": given("enable"),
+            "disable": given("disable"),
+            "no_bool": given("no-bool"),
+            "fp16": given("fp16"),
+            "plugins": getattr(args, "plugins", None) or [],
+            "check": given("check"),
+            "verify": not given("no-verify"),
+            "timeout": given("timeout"),
         }
+        if not self._prefix:
+            load_scripts(self.scripts)
 
 
 class ShapeArgs(BaseArgs):
@@ -90,6 +130,24 @@ class ShapeArgs(BaseArgs):
             "profile": _profiles(args.trt_min_shapes, args.trt_opt_shapes, args.trt_max_shapes),
             "input_shapes": _shapes(args.override_input_shapes),
         }
+
+
+def load_scripts(paths: Iterable[str]) -> None:
+    """Run the user's files, each once in a process, since a rule cannot be registered twice."""
+    for path in paths:
+        try:
+            _run_script(os.path.realpath(path))
+        except Exception as error:  # from the user's file
+            G_LOGGER.critical(f"Cannot load the script '{path}': {type(error).__name__}: {error}")
+
+
+@functools.cache
+def _run_script(path: str) -> None:
+    name = f"polyfix_script_{_run_script.cache_info().misses}"
+    module = sys.modules[name] = types.ModuleType(name)
+    module.__file__ = path
+    with open(path, "rb") as file:
+        exec(compile(file.read(), path, "exec"), vars(module))
 
 
 def _frozen(argument: str) -> tuple[str, Any]:
