@@ -13,10 +13,11 @@ from polyfix.errors import PolyfixError
 Version = tuple[int, int]
 
 _TITLES = {"trt": "TensorRT", "rtx": "TensorRT-RTX", "qnn": "QNN HTP"}
-_NEWEST: dict[str, Version] = {"trt": (11, 2), "rtx": (1, 7)}
+_NEWEST: dict[str, Version] = {"trt": (11, 2), "rtx": (1, 7), "qnn": (2, 7)}
 _DISTRIBUTIONS = {
     "trt": ("tensorrt", "tensorrt-cu13", "tensorrt-cu12", "tensorrt-cu11"),
     "rtx": ("tensorrt-rtx", "tensorrt-rtx-cu13", "tensorrt-rtx-cu12"),
+    "qnn": ("onnxruntime-qnn",),
 }
 _NO_BOOL = "no-bool"
 _COMPARISONS = {"<": operator.lt, ">=": operator.ge, "==": operator.eq}
@@ -32,9 +33,13 @@ class Target:
     @property
     def name(self) -> str:
         """As `--target` takes it."""
+        if self.family == "qnn":
+            return "qnn-htp"
         return "{}{}.{}".format("trt-rtx" if self.family == "rtx" else self.family, *self.version)
 
     def __str__(self) -> str:
+        if self.family == "qnn":  # its version is that of ONNX Runtime's provider, which would pass for the SDK's
+            return _TITLES["qnn"]
         return "{} {}.{}".format(_TITLES[self.family], *self.version)
 
     def within(self, versions: str) -> bool:
@@ -86,8 +91,10 @@ def _named(name: str | None) -> Target:
         return installed("trt") or installed("rtx") or Target("trt", _NEWEST["trt"])
     if name == "trt-rtx":
         return installed("rtx") or Target("rtx", _NEWEST["rtx"])
+    if name == "qnn-htp":
+        return installed("qnn") or Target("qnn", _NEWEST["qnn"])
     if match := re.fullmatch(r"trt-rtx(1)\.(\d{1,2})", name):
         return Target("rtx", (int(match[1]), int(match[2])))
     if match := re.fullmatch(r"trt(8(?=\.6$)|10|11)\.(\d{1,2})", name):
         return Target("trt", (int(match[1]), int(match[2])))
-    raise PolyfixError(f"Unknown target '{name}'. Choose trt8.6, trt10.N, trt11.N, trt-rtx or trt-rtx1.N.")
+    raise PolyfixError(f"Unknown target '{name}'. Choose trt8.6, trt10.N, trt11.N, trt-rtx, trt-rtx1.N or qnn-htp.")
