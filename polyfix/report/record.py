@@ -20,7 +20,7 @@ class Fix:
 
 @dataclass(frozen=True, slots=True)
 class Blocker:
-    """Something that the target still refuses or misreads."""
+    """Something that the target refuses or misreads. `source` is where the export says that the node came from."""
 
     limit: str
     cause: str
@@ -30,6 +30,7 @@ class Blocker:
     advice: str = ""
     declined: tuple[str, ...] = ()
     misread: bool = False
+    source: str = ""
 
 
 class Outcome(enum.StrEnum):
@@ -47,19 +48,122 @@ class Check:
     detail: str
 
 
+@dataclass(frozen=True, slots=True)
+class OutputError:
+    """How far one output of the fixed model is from the original's, over all runs that were compared.
+
+    `unmatched` counts the values that have no distance: a NaN or infinity on one side only, another
+    string, another shape. `decades` counts the others that differ, by the power of ten below the distance.
+    """
+
+    name: str
+    values: int
+    equal: int
+    unmatched: int
+    max_error: float
+    mean_error: float
+    max_value: float
+    decades: tuple[tuple[int, int], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Box:
+    """`kind` is "node", "tensor" or "more". Boxes carry no names, so that fixes which look alike are equal."""
+
+    kind: str
+    title: str
+    lines: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Sketch:
+    boxes: tuple[Box, ...] = ()
+    arrows: tuple[tuple[int, int], ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Picture:
+    before: Sketch
+    after: Sketch
+
+
+@dataclass(frozen=True, slots=True)
+class Port:
+    """An input or output. `dynamic` names the dimensions that are not fixed."""
+
+    name: str
+    type: str
+    dynamic: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Overview:
+    """`opset_note` says how the model's IR version and opset stand against the target."""
+
+    producer: str
+    ir_version: int
+    opsets: dict[str, int]
+    opset_note: str
+    inputs: list[Port]
+    outputs: list[Port]
+    operators: dict[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """A blocker of the model as it is. `fixed_by` is empty if it goes as a side effect of other fixes."""
+
+    blocker: Blocker
+    fixed: bool
+    fixed_by: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Reproducer:
+    """The part of a model on which the compiler still fails. `minimal` is False if time ran out first."""
+
+    path: str
+    nodes: list[tuple[str, str]]
+    shapes: dict[str, list[list[int]]]
+    error: str
+    trials: int
+    minimal: bool
+
+
+@dataclass
+class Diagnosis:
+    """`compiler` is the compiler's verdict on the model as it is."""
+
+    overview: Overview
+    compiler: Check
+    problems: list[Problem] = field(default_factory=list)
+    reproducer: Reproducer | None = None
+
+    @property
+    def clean(self) -> bool:
+        return not self.problems
+
+
 @dataclass
 class Report:
+    """`error` says why no model was written. `pictures` go by the index of the fix, and are made for HTML only."""
+
     target: str
+    model: str = ""
+    error: str = ""
     fixes: list[Fix] = field(default_factory=list)
     blockers: list[Blocker] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
+    outputs: list[OutputError] = field(default_factory=list)
     rules: dict[str, str] = field(default_factory=dict)
     nodes_before: int = 0
     nodes_after: int = 0
     bytes_before: int = 0
     bytes_after: int = 0
+    diagnosis: Diagnosis | None = None
+    pictures: dict[int, Picture] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def ok(self) -> bool:
         """No blocker is left, and each check that ran passed."""
-        return not self.blockers and all(check.outcome != Outcome.FAILED for check in self.checks)
+        return not self.error and not self.blockers and all(check.outcome != Outcome.FAILED for check in self.checks)

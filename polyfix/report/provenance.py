@@ -1,0 +1,34 @@
+"""Where in the user's program a node came from, as far as the exporter recorded it."""
+
+from __future__ import annotations
+
+import re
+
+import onnx_ir as ir
+
+_PYTHON_FRAME = re.compile(r'^\s*File "([^"\n]+)", line (\d+)', re.MULTILINE)
+_TORCHSCRIPT_FRAME = re.compile(r"^([^\n(]+\.py)\((\d+)\)", re.MULTILINE)
+_INSIDE_TORCH = re.compile(r"-packages[/\\]torch[/\\]")
+
+
+def source(node: ir.Node) -> str:
+    """The PyTorch module and the source line, as in `encoder.norm (LayerNorm) at model.py:12`; else empty."""
+    return " at ".join(filter(None, (_module(node), _line(node))))
+
+
+def _module(node: ir.Node) -> str:
+    """The dynamo exporter lists `path: class` down to the operator. The TorchScript one names nodes by their path."""
+    if scopes := node.metadata_props.get("namespace", "").split("/")[:-1]:
+        path, _, kind = scopes[-1].partition(": ")
+        kind = kind.rpartition(".")[2]
+        return f"{path} ({kind})" if path and kind else path or kind
+    name = node.metadata_props.get("polyfix.origin") or node.name or ""
+    return ".".join(name.split("/")[1:-1]) if name.startswith("/") else ""
+
+
+def _line(node: ir.Node) -> str:
+    """The innermost frame that is not PyTorch's own."""
+    frames = _PYTHON_FRAME.findall(node.metadata_props.get("pkg.torch.onnx.stack_trace", ""))[::-1]
+    frames = frames or _TORCHSCRIPT_FRAME.findall(node.doc_string or "")
+    frames = [frame for frame in frames if not _INSIDE_TORCH.search(frame[0])] or frames
+    return "{}:{}".format(*frames[0]) if frames else ""
