@@ -21,6 +21,7 @@ from polyfix.errors import PolyfixError
 from polyfix.facts import NodeView
 from polyfix.facts.schemas import RANDOM_OPERATORS
 from polyfix.report import Check, Outcome
+from polyfix.report.terminal import count
 
 ORT, REFERENCE = "ONNX Runtime", "onnx.reference"
 
@@ -190,7 +191,8 @@ class Verifier:
     def passed(self) -> Check:
         sizes = list(dict.fromkeys(describe(run.feed) for run in self.runs))
         data = "made-up" if self._given is None else "the given"
-        detail = f"Equal in {len(self.runs)} runs on {data} data: {'; '.join(sizes[:6])}{'; ...' * (len(sizes) > 6)}."
+        shown = "; ".join(sizes[:6]) + "; ..." * (len(sizes) > 6)
+        detail = f"Equal in {count(len(self.runs), 'run')} on {data} data: {shown}."
         if self._random:
             detail += f" Only shapes were compared for the random outputs {sorted(self._random)}."
         if blank := [n for i, n in enumerate(self._output_names) if all(_is_blank(r.outputs[i]) for r in self.runs)]:

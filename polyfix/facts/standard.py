@@ -50,6 +50,9 @@ class StandardInference:
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
             return self(view, shapes=False) if shapes else []
         facts = [self._to_fact(types.get(f"o{index}")) for index in range(len(view.node.outputs))]
+        if any(fact.size is None for fact in given.values()):  # ONNX's Attention takes a dynamic dimension for 0
+            for fact in facts:
+                fact.shape = fact.shape and tuple(unknown_dim() if dim == 0 else dim for dim in fact.shape)
         return facts if shapes else [bare(fact) for fact in facts]
 
     def _to_proto(self, fact: Fact) -> onnx.TypeProto:

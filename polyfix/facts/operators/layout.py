@@ -139,23 +139,13 @@ def concat(view: NodeView) -> Fact:
     if not shapes:
         return Fact(dtype)
     axis = normal_axis(view.attr("axis", 1), len(shapes[0]))
-    # ONNX Runtime lets an empty input differ on the other axes, so only one that cannot be empty vouches for them.
-    filled = [dims for dims in shapes if all(bounds(dim)[0] > 0 for dim in dims)]
-    dims = [_shared(column, proven=bool(filled)) for column in zip(*(filled or shapes), strict=True)]
-    if len(shapes) < len(parts) and not filled:
-        dims = [unknown_dim() for _ in dims]
+    filled = [dims for dims in shapes if 0 not in dims]  # ONNX Runtime lets an empty input have any other sizes
+    dims = [min(column, key=lambda dim: isinstance(dim, Sym)) for column in zip(*(filled or shapes), strict=True)]
     dims[axis] = sum(unknown_dim() if part.shape is None else part.shape[axis] for part in parts)
     result = Fact(dtype, dims)
     if result.is_followed and all(part.is_followed for part in parts):
         return Fact.of_elements(dtype, np.concatenate([part.elements for part in parts], axis))
     return result
-
-
-def _shared(column: Sequence[Dim], *, proven: bool) -> Dim:
-    static = {dim for dim in column if isinstance(dim, int)}
-    if len(static) == 1 and (proven or static != {0}):
-        return static.pop()
-    return column[0] if not static else unknown_dim()
 
 
 @infers("Gather")
