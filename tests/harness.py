@@ -58,7 +58,7 @@ class Case:
 
 
 def parse(text, opset=18):
-    if text.lstrip().startswith("<"):
+    if "opset_import" in text:
         return onnx.parser.parse_model(text)
     contrib = ', "com.microsoft": 1' if "com.microsoft." in text else ""
     return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}{contrib}]> main {text}')

@@ -46,7 +46,7 @@ CASES = [
     Case("inline-if", INTERPOLATE.replace("B,C,T", "B,1,T"), near_miss=INTERPOLATE, id="interpolate", target="trt8.6"),
     Case(
         "inline-if",
-        ON_BATCH.replace("float[N] y", "float[B,3] y") % "y = Softmax<axis=0>(r)",
+        ON_BATCH.replace("float[N] y", "float[B,3] y") % "y = Add(r, x)",
         near_miss={"options": {"profile": {"x": [[1, 3], [2, 3], [4, 3]]}}},
         id="profile",
         options={"profile": {"x": [[2, 3], [3, 3], [4, 3]]}},
