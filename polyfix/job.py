@@ -16,9 +16,10 @@ from polyfix import graphs, profile
 from polyfix.authoring import RULES, Grade, Workspace
 from polyfix.checks import checker, compiler
 from polyfix.checks.child import Child
-from polyfix.checks.samples import Sampler
+from polyfix.checks.samples import Feed, Sampler
 from polyfix.checks.verify import Runnable, Verifier
 from polyfix.engine import Rewriter
+from polyfix.engine.album import Album
 from polyfix.engine.rewriter import paused_collector
 from polyfix.engine.selection import Selection
 from polyfix.errors import PolyfixError, VerificationError
@@ -31,7 +32,9 @@ from polyfix.targets import choose_target
 
 
 class Job:
-    def __init__(self, source: Path | onnx.ModelProto, options: Options, progress: Progress) -> None:
+    def __init__(
+        self, source: Path | onnx.ModelProto, options: Options, progress: Progress, *, pictures: bool = False
+    ) -> None:
         if options.check not in ("none", "parse", "build"):
             raise PolyfixError(f"Unknown check '{options.check}'. Choose none, parse or build.")
         if not options.timeout > 0:
@@ -42,7 +45,10 @@ class Job:
         self._cleanup = contextlib.ExitStack()
         self._runtime = self._cleanup.enter_context(Child("runtime", options.timeout, progress))
         self._declaration_fixes = 0
-        self.report = Report(str(self._target))
+        self.report = Report(str(self._target), str(source) if isinstance(source, Path) else "")
+        self._album = Album(self.report.pictures) if pictures else None
+        self.feeds: list[Feed] = []  # inputs that the original ran on
+        self.verdict: compiler.Verdict | None = None
 
     def run(self, output: Path) -> Report:
         """Write the fixed model, also if blockers are left. On an error, `output` stays as it was."""
@@ -56,7 +62,7 @@ class Job:
                 raise PolyfixError(f"Cannot write the output '{output}': it holds the model's weights.")
             self._measure(model, weights)
             original = Runnable.of(model, self._source_file()) if self._options.verify else None
-            rewriter = self._prepare(model)
+            rewriter = self._prepare(model, album=self._album)
             if complaint := checker.complaint(model, self._source if isinstance(self._source, Path) else None):
                 raise PolyfixError(f"The original model is broken: onnx.checker says: {complaint}")
             skipped = compiler.reason_to_skip(rewriter.work)
@@ -70,8 +76,10 @@ class Job:
             if skipped or sampler is None:
                 self.report.checks.append(Check("compiler", Outcome.NOT_RUN, skipped or ""))
             else:
-                feeds = [run.feed for run in verifier.runs] if verifier else []
-                verdict = compiler.confirm(rewriter.work, draft.path, sampler, feeds, self._progress)
+                self.feeds = [run.feed for run in verifier.runs] if verifier else []
+                self.verdict = verdict = compiler.confirm(
+                    rewriter.work, draft.path, sampler, self.feeds, self._progress
+                )
                 self.report.checks.append(verdict.check)
                 self.report.blockers = verdict.revise(self.report.blockers)
             in_place = isinstance(self._source, Path) and self._source.absolute() == output.absolute()
@@ -92,9 +100,9 @@ class Job:
             return self._source
         return self._cleanup.enter_context(Draft(load_model(self._source), self._scratch / "original.onnx")).path
 
-    def _prepare(self, model: ir.Model, fuel: float = math.inf) -> Rewriter:
+    def _prepare(self, model: ir.Model, fuel: float = math.inf, album: Album | None = None) -> Rewriter:
         work = Workspace(model, self._target, self._options, profile.for_run(model, self._options))
-        rewriter = Rewriter(work, self._progress, fuel)
+        rewriter = Rewriter(work, self._progress, fuel, album)
         rewriter.repair_declarations()
         return rewriter
 
@@ -143,7 +151,9 @@ class Job:
     def _verify(self, model: ir.Model, path: Path, verifier: Verifier | None) -> None:
         if verifier:
             self._progress.step("Comparing the outputs")
-        if (fault := self._fault(model, path, verifier)) is None:
+        fault = self._fault(model, path, verifier)
+        self.report.outputs = verifier.errors if verifier else []
+        if fault is None:
             self.report.checks.insert(0, Check("checker", Outcome.PASSED, "The original and the fixed model."))
             if verifier:
                 self.report.checks.append(verifier.passed())

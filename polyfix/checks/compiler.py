@@ -16,7 +16,7 @@ from polyfix.checks.workers.tensorrt import Ranges
 from polyfix.engine.splice import origin
 from polyfix.errors import brief
 from polyfix.progress import Progress
-from polyfix.report import Blocker, Check, Outcome
+from polyfix.report import Blocker, Check, Outcome, provenance
 
 _MODULES = {"trt": "tensorrt", "rtx": "tensorrt_rtx"}
 _GUESSED = "The sizes were guessed: give the real ones with --trt-min-shapes and --trt-max-shapes."
@@ -27,6 +27,8 @@ class Verdict:
     check: Check
     blockers: Sequence[Blocker] = ()
     built: bool = False
+    crashed: bool = False
+    timed_out: bool = False
 
     def revise(self, predicted: Sequence[Blocker]) -> list[Blocker]:
         """An engine disproves the tables' refusals, though not a misreading; a failure adds what they missed."""
@@ -47,6 +49,7 @@ def confirm(work: Workspace, path: Path, sampler: Sampler, feeds: Sequence[Feed]
     target, module = work.target, _MODULES[work.target.family]
     building = work.options.check == "build" and (bool(feeds) or sampler.obstacle() is None)
     progress.step(f"{'Building' if building else 'Parsing'} with {target}")
+    crashed = False
     with Child("tensorrt", work.options.timeout, progress) as child:
         try:
             child.call("start", module)
@@ -58,15 +61,18 @@ def confirm(work: Workspace, path: Path, sampler: Sampler, feeds: Sequence[Feed]
         except ChildTimeout as error:
             advice = "Raise --timeout, or use --check parse."
             blocker = Blocker("compiler", f"{target} did not finish.", "", detail=f"{error}.", advice=advice)
-            return Verdict(Check("compiler", Outcome.FAILED, f"{target}: {error}."), [blocker])
+            return Verdict(Check("compiler", Outcome.FAILED, f"{target}: {error}."), [blocker], timed_out=True)
         except ChildError as error:
-            errors = [(None, "", f"{target}: {error}." if isinstance(error, ChildCrash) else str(error))]
+            crashed = isinstance(error, ChildCrash)
+            errors = [(None, "", f"{target}: {error}." if crashed else str(error))]
     guessed = building and sampler.is_guessing
     if not errors:
         detail = f"{target} built an engine." if building else f"{target} parsed it; no engine was built."
         return Verdict(Check("compiler", Outcome.PASSED, f"{detail} {_GUESSED * guessed}".strip()), built=building)
     blockers = [_blocker(work, index, name, message, guessed) for index, name, message in errors]
-    return Verdict(Check("compiler", Outcome.FAILED, f"{target} refuses it: {blockers[0].detail}"), blockers)
+    return Verdict(
+        Check("compiler", Outcome.FAILED, f"{target} refuses it: {blockers[0].detail}"), blockers, crashed=crashed
+    )
 
 
 def _blocker(work: Workspace, index: int | None, name: str, message: str, guessed: bool) -> Blocker:
@@ -85,6 +91,7 @@ def _blocker(work: Workspace, index: int | None, name: str, message: str, guesse
         "" if node is None else graphs.operator(node),
         brief(message),
         _GUESSED if guessed and index is None else "Change this part at export.",
+        source="" if node is None else provenance.source(node),
     )
 
 

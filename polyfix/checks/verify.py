@@ -21,6 +21,8 @@ from polyfix.errors import PolyfixError
 from polyfix.facts import NodeView
 from polyfix.facts.schemas import RANDOM_OPERATORS
 from polyfix.report import Check, Outcome
+from polyfix.report.record import OutputError
+from polyfix.report.tally import Tally
 from polyfix.report.terminal import count
 
 ORT, REFERENCE = "ONNX Runtime", "onnx.reference"
@@ -69,6 +71,7 @@ class Verifier:
         self._loaded: tuple[Path, str] | None = None
         self._failures: list[tuple[Feed, ChildError]] = []
         self.runs: list[Run] = []
+        self.errors: list[OutputError] = []  # of the last comparison
 
     def _run(self, model: Runnable, runtime: str, feed: Feed) -> list[Any]:
         self._load(model, runtime)
@@ -181,8 +184,13 @@ class Verifier:
         return False
 
     def _compare(self, model: Runnable, runtime: str, runs: Sequence[Run], tolerance: float) -> str | None:
+        tallies = {name: Tally(name or "") for name in self._output_names if name not in self._random}
         for run in runs:
             outputs = self._run(model, runtime, run.feed)
+            for name, want, got in zip(self._output_names, run.outputs, outputs, strict=True):
+                if name in tallies:
+                    tallies[name].add(want, got)
+            self.errors = [tally.result() for tally in tallies.values()]
             for name, want, got in zip(self._output_names, run.outputs, outputs, strict=True):
                 if found := difference(want, got, tolerance, shapes_only=name in self._random):
                     return f"with {describe(run.feed)}, for the output '{name}', {found}"

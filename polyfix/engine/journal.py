@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 
 from polyfix.authoring import Grade, Rule
+from polyfix.engine.album import Album
 from polyfix.report import Fix
 
 
 class Journal:
     """`fuel` caps the number of fixes. Replaying a run with less of it is how a faulty fix is found."""
 
-    def __init__(self, fuel: float = math.inf) -> None:
+    def __init__(self, fuel: float = math.inf, album: Album | None = None) -> None:
+        self.album = album
         self.fixes: list[Fix] = []
         self.relies_on_profile = False
         self._fuel = fuel

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from polyfix import graphs, profile
 from polyfix.authoring import Rule, Stage, Workspace
+from polyfix.engine.album import Album
 from polyfix.engine.journal import Journal
 from polyfix.engine.selection import Selection, takes
 from polyfix.engine.splice import origin
@@ -16,7 +17,7 @@ from polyfix.engine.sweep import Sweep
 from polyfix.errors import PolyfixError
 from polyfix.facts import Facts
 from polyfix.progress import Progress
-from polyfix.report import Blocker
+from polyfix.report import Blocker, provenance
 
 _MAX_SWEEPS = 200
 
@@ -34,9 +35,11 @@ def paused_collector() -> Iterator[None]:
 
 
 class Rewriter:
-    def __init__(self, work: Workspace, progress: Progress | None = None, fuel: float = math.inf) -> None:
+    def __init__(
+        self, work: Workspace, progress: Progress | None = None, fuel: float = math.inf, album: Album | None = None
+    ) -> None:
         self.work = work
-        self.journal = Journal(fuel)
+        self.journal = Journal(fuel, album)
         self._rules = Selection(work.options)
         self._progress = progress or Progress()
         self._sweeps = 0
@@ -62,8 +65,10 @@ class Rewriter:
     def _run(self, rule: Rule | None) -> bool:
         before = len(self.journal)
         if rule is not None and self.journal.has_fuel:
-            for change in rule.function(self.work):
-                self.journal.record(rule, change.subject, change.operator, change.detail, change.grade)
+            album = self.journal.album
+            with album.watch(self.work, rule, self.journal.fixes) if album else contextlib.nullcontext():
+                for change in rule.function(self.work):
+                    self.journal.record(rule, change.subject, change.operator, change.detail, change.grade)
         return len(self.journal) > before
 
     def _settle(self) -> None:
@@ -125,6 +130,7 @@ class Rewriter:
                         advice,
                         tuple(declined),
                         limit.misread,
+                        provenance.source(node),
                     )
                 )
         return found

@@ -122,7 +122,14 @@ class Sweep:
     ) -> list[ir.Node]:
         on_profile = self._known is not None
         self._journal.record(rule, origin(view.node), view.operator, detail, grade, on_profile, misread)
-        return splice(self._work, view.node, rule.name, nodes, replacements)
+        return self._splice(view.node, rule, nodes, replacements)
+
+    def _splice(
+        self, old: ir.Node, rule: Rule, nodes: Sequence[ir.Node], replacements: Mapping[ir.Value, ir.Value]
+    ) -> list[ir.Node]:
+        if album := self._journal.album:
+            album.splice(len(self._journal) - 1, self._facts, old, nodes, replacements)
+        return splice(self._work, old, rule.name, nodes, replacements)
 
     def _call(self, view: NodeView, function: ir.Function) -> list[ir.Node] | None:
         """Facts differ from call to call, so a call is inlined if its body needs work, and else left as it is."""
@@ -135,7 +142,7 @@ class Sweep:
                 self._work.model.opset_imports.setdefault(domain, version)
             pairs = zip(node.outputs, results, strict=False)
             self._journal.record(rule, origin(node), view.operator)
-            return splice(self._work, node, rule.name, nodes, {old: new for old, new in pairs if new and old.name})
+            return self._splice(node, rule, nodes, {old: new for old, new in pairs if new and old.name})
         if self._relearn:
             self._facts.learn(view)
         return None
