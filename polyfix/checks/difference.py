@@ -22,6 +22,8 @@ def difference(expected: Any, actual: Any, tolerance: float = 0, *, shapes_only:
         return f"its shape is {list(got.shape)} in place of {list(want.shape)}"
     if shapes_only:
         return None
+    if (want.dtype, got.dtype) == (np.uint64, np.int64):  # a target without UINT64 gives the same bits
+        got = got.view(np.uint64)
     if want.dtype.kind in "biuOUS" or "int" in want.dtype.name:
         same = want.astype(object) == got.astype(object) if want.dtype != got.dtype else want == got
     else:

@@ -51,6 +51,10 @@ class Facts:
     def __setitem__(self, value: ir.Value, fact: Fact) -> None:
         self._known[value] = fact
 
+    def types(self) -> set[ir.DataType | None]:
+        """The element types met so far. It is far quicker than a walk over the model."""
+        return {fact.dtype for fact in self._known.values()}
+
     def _catch_up(self, wanted: ir.Value) -> None:
         pending = [wanted]
         while pending:
