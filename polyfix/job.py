@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from polyfix import graphs, profile
 from polyfix.authoring import RULES, Grade, Workspace
-from polyfix.checks import checker, compiler
+from polyfix.checks import checker, compiler, plugins
 from polyfix.checks.child import Child
 from polyfix.checks.samples import Feed, Sampler
 from polyfix.checks.verify import Runnable, Verifier
@@ -29,6 +29,7 @@ from polyfix.options import Options
 from polyfix.progress import Progress
 from polyfix.report import Check, Outcome, Report
 from polyfix.targets import choose_target
+from polyfix.targets.plugins import Plugin
 
 
 class Job:
@@ -82,6 +83,8 @@ class Job:
                 )
                 self.report.checks.append(verdict.check)
                 self.report.blockers = verdict.revise(self.report.blockers)
+            if self._options.plugins:
+                self.report.checks.append(plugins.usage(rewriter.work, output))
             in_place = isinstance(self._source, Path) and self._source.absolute() == output.absolute()
             draft.publish(spare=() if in_place else weights)
         return self.report
@@ -90,6 +93,10 @@ class Job:
         own = self._source.stat().st_size if isinstance(self._source, Path) else self._source.ByteSize()
         self.report.bytes_before = own + sum(path.stat().st_size for path in weights)
         self.report.nodes_before = sum(map(len, graphs.all_graphs(model)))
+
+    @functools.cached_property
+    def _plugins(self) -> list[Plugin]:
+        return plugins.loaded_plugins(self._target, self._options, self._progress)
 
     @functools.cached_property
     def _scratch(self) -> Path:
@@ -101,7 +108,7 @@ class Job:
         return self._cleanup.enter_context(Draft(load_model(self._source), self._scratch / "original.onnx")).path
 
     def _prepare(self, model: ir.Model, fuel: float = math.inf, album: Album | None = None) -> Rewriter:
-        work = Workspace(model, self._target, self._options, profile.for_run(model, self._options))
+        work = Workspace(model, self._target, self._options, profile.for_run(model, self._options), self._plugins)
         rewriter = Rewriter(work, self._progress, fuel, album)
         rewriter.repair_declarations()
         return rewriter

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,7 @@ from polyfix.facts import Facts
 from polyfix.options import Options
 from polyfix.profile import Profile
 from polyfix.targets import Limits, Target
+from polyfix.targets.plugins import Plugin, Plugins
 
 CONSTANT_NAME = "polyfix/constant"
 _MAX_SHARED_BYTES = 1024
@@ -30,8 +31,17 @@ class Change:
 
 
 class Workspace:
-    def __init__(self, model: ir.Model, target: Target, options: Options, profiles: Sequence[Profile] = ()) -> None:
+    def __init__(
+        self,
+        model: ir.Model,
+        target: Target,
+        options: Options,
+        profiles: Sequence[Profile] = (),
+        plugins: Iterable[Plugin] = (),
+    ) -> None:
         self.model, self.target, self.options, self.profiles = model, target, options, profiles
+        self.plugins = Plugins(target, plugins)
+        self.rewrites_exhausted = False  # only then may a node go to a plugin
         self.limits = Limits(target)
         self.facts = Facts(model)
         self._constants: dict[tuple[np.dtype, tuple[int, ...], bytes], ir.Value] = {}

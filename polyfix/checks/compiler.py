@@ -10,7 +10,8 @@ import numpy as np
 
 from polyfix import graphs, profile
 from polyfix.authoring import Workspace
-from polyfix.checks.child import Child, ChildCrash, ChildError, ChildTimeout
+from polyfix.checks import plugins
+from polyfix.checks.child import ChildCrash, ChildError, ChildTimeout
 from polyfix.checks.samples import Feed, Sampler
 from polyfix.checks.workers.tensorrt import Ranges
 from polyfix.engine.splice import origin
@@ -18,7 +19,6 @@ from polyfix.errors import brief
 from polyfix.progress import Progress
 from polyfix.report import Blocker, Check, Outcome, provenance
 
-_MODULES = {"trt": "tensorrt", "rtx": "tensorrt_rtx"}
 _GUESSED = "The sizes were guessed: give the real ones with --trt-min-shapes and --trt-max-shapes."
 
 
@@ -46,13 +46,13 @@ def reason_to_skip(work: Workspace) -> str | None:
 
 def confirm(work: Workspace, path: Path, sampler: Sampler, feeds: Sequence[Feed], progress: Progress) -> Verdict:
     """`feeds` are inputs that the model is known to run on, for the dimensions that no profile gives."""
-    target, module = work.target, _MODULES[work.target.family]
+    target, module = work.target, plugins.MODULES[work.target.family]
     building = work.options.check == "build" and (bool(feeds) or sampler.obstacle() is None)
     progress.step(f"{'Building' if building else 'Parsing'} with {target}")
     crashed = False
-    with Child("tensorrt", work.options.timeout, progress) as child:
+    with plugins.tensorrt_child(work.options, progress) as child:
         try:
-            child.call("start", module)
+            child.call("start", module, plugins.libraries(work.options))
         except ChildError as error:
             return Verdict(Check("compiler", Outcome.NOT_RUN, f"Not confirmed: {target} did not start: {error}"))
         try:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from polyfix import graphs
+from polyfix import custom, graphs
 from polyfix.authoring import Workspace
 from polyfix.checks.child import Child, ChildError, ChildTimeout
 from polyfix.checks.difference import difference
@@ -80,7 +80,7 @@ class Verifier:
     def _load(self, model: Runnable, runtime: str) -> None:
         if self._loaded != (model.path, runtime) or not self._child.is_running:
             self._loaded = None
-            self._child.call("load", str(model.path), runtime)
+            self._child.call("load", str(model.path), runtime, *custom.for_runtime())
             self._loaded = (model.path, runtime)
 
     def run_original(self, original: Runnable, repaired: Callable[[], Runnable]) -> Check:
@@ -91,8 +91,11 @@ class Verifier:
             error = self._attempt(original, ORT)
             if error is not None:
                 error = self._attempt(repaired(), ORT)
-            if error is not None and "Type Error" not in str(error) and self._attempt(repaired(), REFERENCE) is None:
-                error = None
+            if error is not None and "Type Error" not in str(error):
+                second = self._attempt(repaired(), REFERENCE)
+                if second is not None and "`numpy` function of" in str(second):
+                    raise PolyfixError(str(second))
+                error = second and error
         except ChildTimeout as timeout:
             raise PolyfixError(f"The original model did not finish: {timeout}. --no-verify skips the run.") from None
         if error is None:

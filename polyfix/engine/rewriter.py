@@ -55,6 +55,9 @@ class Rewriter:
             self._settle()
             while self._stage(Stage.AFTER):
                 self._settle()
+            if self.work.plugins.loaded and self._last.refused:
+                self.work.rewrites_exhausted = True
+                self._settle()
             self._stage(Stage.FINISH)
         if self.journal.relies_on_profile:
             profile.store(self.work.model, self.work.profiles)
@@ -109,7 +112,10 @@ class Rewriter:
     def blockers(self) -> list[Blocker]:
         found = []
         for node, refusals in self._last.refused.items():
-            operator = graphs.operator(node)
+            operator, plugins = graphs.operator(node), self.work.plugins
+            is_call = node.op_identifier() in self.work.model.functions
+            if plugins.match(node, is_call=is_call):
+                continue
             attempts = self._with_profile.declined.get(node) or self._last.declined.get(node, [])
             for refusal in refusals:
                 limit, finding = refusal.limit, refusal.finding
@@ -126,7 +132,7 @@ class Rewriter:
                         limit.cause,
                         origin(node),
                         operator,
-                        finding.detail,
+                        f"{finding.detail} {'' if is_call else plugins.why_not(node)}".strip(),
                         advice,
                         tuple(declined),
                         limit.misread,

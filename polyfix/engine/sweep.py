@@ -134,6 +134,8 @@ class Sweep:
     def _call(self, view: NodeView, function: ir.Function) -> list[ir.Node] | None:
         """Facts differ from call to call, so a call is inlined if its body needs work, and else left as it is."""
         node, rule = view.node, self._rules.on.get("inline-function")
+        if self._work.plugins.match(node, is_call=True):
+            rule = None
         if rule is not None and self._journal.has_fuel and (self._refusals(view) or self._needs_work(function, node)):
             nodes, results = graphs.instantiate(function, node)
             for inner in graphs.walk(nodes):
@@ -160,7 +162,7 @@ class Sweep:
         if self._refusals(view):
             return True
         if function := self._work.model.functions.get(view.node.op_identifier()):
-            return self._needs_work(function, view.node)
+            return not self._work.plugins.match(view.node, is_call=True) and self._needs_work(function, view.node)
         for rule in (*self._rules.for_operator(view.operator, True), *self._rules.for_operator(view.operator, False)):
             if not rule.cures and not (rule.tidying and self._known is not None):
                 site = Site(self._work, view, ())

@@ -82,6 +82,11 @@ class Sym:
     def __rsub__(self, other: Dim) -> Dim:
         return -self + other
 
+    def __floordiv__(self, by: int) -> Dim:
+        if not isinstance(by, int) or by <= 0:
+            return NotImplemented
+        return floor_divide(self, by)
+
     def __repr__(self) -> str:
         parts = [
             "*".join([str(factor)] * (factor != 1 or not monomial) + [str(atom) for atom in monomial])

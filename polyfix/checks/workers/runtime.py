@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import pickle
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,16 @@ import numpy as np
 _run: Callable[[None, dict[str, Any]], Any] | None = None
 
 
-def load(path: str, runtime: str) -> None:
+def load(path: str, runtime: str, libraries: Sequence[str] = (), functions: bytes = b"") -> None:
+    """`libraries` and the pickled `functions` implement the user's own operators."""
     global _run
     _run = None  # frees the last model's weights first
     if runtime == "onnx.reference":
         import onnx
         from onnx.reference import ReferenceEvaluator
 
-        _run = ReferenceEvaluator(onnx.load(path, format="protobuf")).run
+        own = [_reference_operator(*item) for item in pickle.loads(functions).items()] if functions else []
+        _run = ReferenceEvaluator(onnx.load(path, format="protobuf"), new_ops=own).run
         return
     import onnxruntime
 
@@ -26,7 +29,23 @@ def load(path: str, runtime: str) -> None:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    for library in libraries:
+        options.register_custom_ops_library(library)
     _run = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"]).run
+
+
+def _reference_operator(name: str, function: Callable[..., Any]) -> Any:
+    from onnx.reference.op_run import OpRun
+
+    def run(_: OpRun, *inputs: Any, plugin_version: Any = None, plugin_namespace: Any = None, **attributes: Any) -> Any:
+        try:
+            result = function(*inputs, **attributes)
+        except Exception as error:
+            raise RuntimeError(f"The `numpy` function of {name} failed: {error!r}") from None
+        return tuple(map(np.asarray, result if isinstance(result, tuple) else [result]))
+
+    domain, _, op_type = name.rpartition("::")
+    return type(op_type, (OpRun,), {"op_domain": domain, "_run": run})
 
 
 def run(feed: dict[str, np.ndarray]) -> list[Any]:

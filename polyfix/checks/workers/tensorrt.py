@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import importlib
+from collections.abc import Sequence
 from typing import Any
 
 # For each input, the min, opt and max of its shape, and of its content if it is a small integer tensor.
 Ranges = dict[str, tuple[list[list[int]], list[list[int]] | None]]
+
+_OUR_PLUGINS = ["NonZero"]
+_OUR_PLUGINS += [f"Polyfix{name}" for name in ("NonMaxSuppression", "ScatterElements", "ScatterND", "TopK", "Unique")]
 
 _errors: list[str] = []
 
@@ -30,8 +35,39 @@ def _compiler(module: str) -> tuple[Any, Any, Any]:
         raise RuntimeError(_errors[0] if _errors else "no builder could be created") from None
 
 
-def start(module: str) -> str:
-    return str(_compiler(module)[0].__version__)
+def start(module: str, libraries: Sequence[str] = ()) -> None:
+    _compiler(module)
+    if libraries:
+        list_plugins(module, libraries)
+
+
+def list_plugins(module: str | None, libraries: Sequence[str]) -> set[tuple[str, str, str]]:
+    """Load the libraries, and give each plugin's name, version and namespace.
+
+    With no TensorRT to ask, only polyfix's own library can be recognized.
+    """
+    trt: Any = module and importlib.import_module(module)
+    if hasattr(trt, "init_libnvinfer_plugins"):
+        trt.init_libnvinfer_plugins(None, "")
+
+    def registered() -> set[tuple[str, str, str]]:
+        registry = trt.get_plugin_registry()
+        creators = registry.all_creators if hasattr(registry, "all_creators") else registry.plugin_creator_list
+        return {(creator.name, creator.plugin_version, creator.plugin_namespace) for creator in creators}
+
+    found = registered() if trt else set()
+    for path in libraries:
+        library = ctypes.CDLL(path)
+        is_ours = hasattr(library, "polyfix_register_plugins")
+        if hasattr(library, "polyfix_nonzero") and not is_ours:
+            raise RuntimeError(f"'{path}' was built without TensorRT's headers, so it has kernels and no plugins")
+        if not trt:
+            found.update((name, "1", "") for name in _OUR_PLUGINS if is_ours)
+            continue
+        if registered() == found and hasattr(library, "getCreators") and not is_ours:  # it does not register itself
+            trt.get_plugin_registry().load_library(path)
+        found = registered()
+    return found
 
 
 def compile_model(module: str, path: str, profiles: list[Ranges] | None) -> list[tuple[int | None, str, str]]:

@@ -1,0 +1,63 @@
+"""Which nodes the loaded TensorRT plugins serve, by the parser's own way of looking them up."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from polyfix.facts import schemas
+from polyfix.targets.versions import Target
+
+# From here on, a plugin takes precedence over a local function of the same name.
+PLUGINS_OVER_FUNCTIONS = "trt>=10.7 rtx>=1.7"
+_NO_PLUGINS = "rtx<1.7 qnn"
+_DOMAIN_AS_NAMESPACE = "trt>=10.10 rtx"
+
+
+class Plugin(NamedTuple):
+    name: str
+    version: str = "1"
+    namespace: str = ""
+
+    def __str__(self) -> str:
+        return f"'{self.name}' (version '{self.version}', namespace '{self.namespace}')"
+
+
+def wanted_by(node: ir.Node) -> Plugin:
+    def text(name: str, default: str) -> str:
+        return str(node.attributes[name].value) if name in node.attributes else default
+
+    return Plugin(node.op_type, text("plugin_version", "1"), text("plugin_namespace", ""))
+
+
+class Plugins:
+    def __init__(self, target: Target, loaded: Iterable[Plugin] = ()) -> None:
+        self._target, self.loaded = target, frozenset(loaded)
+
+    def match(self, node: ir.Node, *, is_call: bool = False) -> Plugin | None:
+        if not self.loaded or self._target.within(_NO_PLUGINS) or not self._is_looked_up(node):
+            return None
+        if is_call and not self._target.within(PLUGINS_OVER_FUNCTIONS):
+            return None
+        wanted = wanted_by(node)
+        candidates = [wanted, *[wanted._replace(namespace=node.domain)] * self._target.within(_DOMAIN_AS_NAMESPACE)]
+        return next((plugin for plugin in candidates if plugin in self.loaded), None)
+
+    def _is_looked_up(self, node: ir.Node) -> bool:
+        """The parser has no importer of its own for it."""
+        if node.op_type == "NonZero":
+            return self._target.within("rtx")
+        return bool(node.domain) or schemas.first_opset(node.op_type) is None
+
+    def why_not(self, node: ir.Node) -> str:
+        """For a node that only a plugin could serve and none does; empty for other nodes."""
+        if self._target.within("qnn") or node.op_type == "NonZero" or not self._is_looked_up(node):
+            return ""
+        wanted = wanted_by(node)
+        if self._target.within(_NO_PLUGINS):
+            return f"{self._target} takes no plugins."
+        if namesakes := sorted(plugin for plugin in self.loaded if plugin.name == wanted.name):
+            return f"It asks for the plugin {wanted}, and what is loaded is {' and '.join(map(str, namesakes))}."
+        return f"It asks for the plugin {wanted}, which no library given with --plugins has."
