@@ -1,6 +1,8 @@
-"""Operators for which the parser has no importer."""
+"""Operators, and versions of them, for which the parser has no importer."""
 
 from __future__ import annotations
+
+import onnx_ir as ir
 
 from polyfix.facts import NodeView
 from polyfix.facts.schemas import first_opset
@@ -59,3 +61,33 @@ def missing_operator(node: NodeView) -> bool | Finding:
 def local_function(node: NodeView) -> bool:
     """The parser does not read a model's local functions."""
     return node.node.op_identifier() in node.facts.model.functions
+
+
+@limit("GroupNormalization", on="trt<10.9", misread=True)
+def group_norm_per_channel(node: NodeView) -> bool:
+    """The parser takes GroupNormalization's scale and bias per group, and since opset 21 they are per channel."""
+    return node.since >= 21
+
+
+@limit("Celu", error="The rank of operands should be the same adding inputs")
+def celu_precision(node: NodeView) -> bool:
+    """Celu takes only FLOAT."""
+    return node[0].dtype in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+
+
+@limit(
+    "LayerNormalization", error="This version of TensorRT doesn't support mode than 1 outputs for LayerNormalization"
+)
+def layer_norm_outputs(node: NodeView) -> bool:
+    """LayerNormalization gives neither the mean nor the inverse deviation."""
+    return len(node.node.outputs) > 1
+
+
+@limit(
+    "BatchNormalization",
+    error="This version of TensorRT does not support training_mode == 1 in BatchNormalization",
+    advice="Export the model in evaluation mode.",
+)
+def batch_norm_training(node: NodeView) -> bool:
+    """BatchNormalization has no training mode, and one output."""
+    return bool(node.attr("training_mode")) or len(node.node.outputs) > 1

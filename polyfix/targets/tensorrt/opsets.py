@@ -1,0 +1,48 @@
+"""The opsets that each parser was written for."""
+
+from __future__ import annotations
+
+import onnx
+
+from polyfix.facts import NodeView
+from polyfix.targets.limits import limit
+from polyfix.targets.versions import Target
+
+# The number alone stops no parser. It reads each node as the newest version of the operator that it knows.
+_RANGES = {
+    "trt<10": range(7, 18),
+    "trt>=10<10.9": range(9, 21),
+    "trt>=10.9<10.14": range(9, 23),
+    "trt>=10.14": range(9, 25),
+}
+# operator: the attributes that came after opset 17 and that no other limit covers
+_LATE_ATTRIBUTES = {
+    "HammingWindow": ("alpha", "beta"),
+    "MeanVarianceNormalization": ("epsilon",),
+    "SpaceToDepth": ("mode",),
+}
+
+
+def opset_range(target: Target) -> range:
+    unlimited = range(7, onnx.defs.onnx_opset_version() + 1)
+    return next((opsets for versions, opsets in _RANGES.items() if target.within(versions)), unlimited)
+
+
+@limit(*_LATE_ATTRIBUTES, misread=True, advice="Export the model with opset 24 or lower.")
+def attribute_too_new(node: NodeView) -> str | None:
+    """The parser is older than this attribute, and ignores it."""
+    defaults = node.signature.defaults if node.signature else {}
+    changed = [name for name in _LATE_ATTRIBUTES[node.operator] if node.attr(name) != defaults.get(name)]
+    return f"`{changed[0]}` is {node.attr(changed[0])}." if changed else None
+
+
+@limit("Split", on="trt<10", misread=True, advice="Export the model with opset 17.")
+def split_num_outputs(node: NodeView) -> bool:
+    """The parser ignores Split's `num_outputs`, which allows a shorter last part."""
+    return node.attr("num_outputs") is not None
+
+
+@limit("Resize", on="trt<10", misread=True, advice="Export the model with opset 17.")
+def resize_axes(node: NodeView) -> bool:
+    """The parser ignores Resize's `axes`."""
+    return node.attr("axes") is not None
