@@ -1,0 +1,167 @@
+"""Compiles the fixed model for the QNN HTP and runs it on the simulator, which gets some accepted graphs wrong."""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from polyfix import graphs
+from polyfix.authoring import Workspace
+from polyfix.checks.child import Child, ChildCrash, ChildError, ChildTimeout
+from polyfix.checks.compiler import Verdict
+from polyfix.checks.half import Agreement, agreement, as_half
+from polyfix.checks.samples import Feed
+from polyfix.checks.verify import ORT, Runnable
+from polyfix.engine.splice import origin
+from polyfix.errors import brief
+from polyfix.facts.schemas import RANDOM_OPERATORS
+from polyfix.progress import Progress
+from polyfix.report import Blocker, Check, Outcome, provenance
+
+# On floats, these turn a rounding error into a jump.
+_STEPS = {"ArgMax", "ArgMin", "Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Mod"}
+_STEPS |= {"QuantizeLinear", "Round", "Sign", "ThresholdedRelu", "TopK"}
+_REFUSED = "QNN HTP refuses the model, for a reason that no rule knows."
+_WRONG = "The HTP simulator compiles the model and computes something else."
+_WRONG_ADVICE = "The HTP computes in FP16, which ends at 65,504. Real inputs (--load-inputs) may stay within that."
+
+
+def confirm(work: Workspace, path: Path, feeds: Sequence[Feed], progress: Progress) -> Verdict:
+    """On `feeds` the fixed model is known to equal the original on the CPU, so it is what the simulator is held to."""
+    progress.step("Compiling for the HTP simulator")
+    timeout = work.options.timeout
+    with Child("qnn", timeout, progress) as htp, Child("runtime", timeout, progress) as cpu:
+        try:
+            htp.call("start")
+        except ChildError as error:
+            return Verdict(Check("compiler", Outcome.NOT_RUN, f"Not confirmed: QNN HTP did not start: {error}"))
+        ports = Runnable.of(work.model, path)
+        halves = [as_half(ports.adapt(feed)) for feed in feeds] if work.options.check == "build" else []
+        try:
+            return _Trial(work, path, htp, cpu, progress).verdict(halves)
+        except ChildTimeout as error:
+            blocker = Blocker("compiler", "QNN HTP did not finish.", "", detail=f"{error}.", advice="Raise --timeout.")
+            return Verdict(Check("compiler", Outcome.FAILED, f"QNN HTP: {error}."), [blocker], timed_out=True)
+
+
+class _Trial:
+    def __init__(self, work: Workspace, path: Path, htp: Child, cpu: Child, progress: Progress) -> None:
+        self._work, self._path, self._htp, self._cpu, self._progress = work, path, htp, cpu, progress
+        self._nodes = list(work.model.graph)
+        everything = list(graphs.walk(self._nodes))
+        self._is_random = any(node.op_type in RANDOM_OPERATORS for node in everything)
+        self._has_steps = any(node.op_type in _STEPS and self._reads_floats(node) for node in everything)
+        self._crashed = False
+
+    def _reads_floats(self, node: ir.Node) -> bool:
+        dtype = None if node.inputs[0] is None else self._work.facts[node.inputs[0]].dtype
+        return dtype is not None and dtype.is_floating_point()
+
+    def verdict(self, feeds: Sequence[Feed]) -> Verdict:
+        if refusals := self._compile(self._path):
+            return self._refused(refusals)
+        detail = "QNN HTP compiled it with CPU fallback off"
+        if not feeds:
+            return Verdict(Check("compiler", Outcome.PASSED, f"{detail}; the simulator did not run it."), built=True)
+        self._progress.step("Running the HTP simulator")
+        try:
+            expected = self._on_cpu(self._path, feeds)
+        except ChildError as error:
+            detail += f"; its outputs were not compared, since {ORT} does not run it on the CPU: {error}"
+            return Verdict(Check("compiler", Outcome.PASSED, detail), built=True)
+        worst = 0.0
+        for feed, wanted in zip(feeds, expected, strict=True):
+            for value, found in zip(self._work.model.graph.outputs, self._compare(feed, wanted), strict=False):
+                if found.fault:
+                    return self._wrong(feed, f"for the output '{value.name}', {found.fault}")
+                worst = max(worst, found.error)
+        how = "the right shapes (the model is random)" if self._is_random else f"a relative error of {worst:.1e}"
+        detail += f", and the simulator gave {how} in {len(feeds)} runs."
+        return Verdict(Check("compiler", Outcome.PASSED, detail), built=True)
+
+    def _compile(self, path: Path) -> list[tuple[str, str, str]]:
+        try:
+            return self._htp.call("compile_model", str(path))
+        except ChildCrash as error:
+            self._crashed = True
+            return [("", "", f"QNN HTP: {error}.")]
+
+    def _on_cpu(self, path: Path, feeds: Sequence[Feed]) -> list[list[np.ndarray]]:
+        self._cpu.call("load", str(path), ORT)
+        return [self._cpu.call("run", feed) for feed in feeds]
+
+    def _compare(self, feed: Feed, wanted: Sequence[np.ndarray], *, inner: bool = False) -> list[Agreement]:
+        try:
+            outputs = self._htp.call("run", feed)
+        except ChildTimeout:
+            raise
+        except ChildError as error:
+            return [Agreement(fault=f"the run fails: {error}")]
+        settings = {"has_steps": self._has_steps, "shapes_only": self._is_random, "saturating": inner}
+        return [agreement(want, got, **settings) for want, got in zip(wanted, outputs, strict=True)]
+
+    def _refused(self, refusals: Sequence[tuple[str, str, str]]) -> Verdict:
+        crashed, named = self._crashed, {node.name: node for node in graphs.walk(self._nodes) if node.name}
+        found = [(named.get(name), operator, message) for name, operator, message in refusals]
+        if not any(node for node, _, _ in found) and not self._work.facts.has_dynamic_inputs:
+            _, operator, message = found[0]
+            culprit = self._first(lambda path: any(each[1] == operator for each in self._compile(path)))
+            found = [(culprit, operator, message)]
+        advice = "Change this part at export."
+        blockers = [_blocker(_REFUSED, node, brief(message), advice, operator) for node, operator, message in found]
+        check = Check("compiler", Outcome.FAILED, f"QNN HTP refuses it: {blockers[0].detail}")
+        return Verdict(check, blockers, crashed=crashed)
+
+    def _wrong(self, feed: Feed, fault: str) -> Verdict:
+        def differs(path: Path) -> bool:
+            if self._compile(path):
+                return False
+            return any(found.fault for found in self._compare(feed, *self._on_cpu(path, [feed]), inner=True))
+
+        culprit = self._first(differs)
+        where = "" if culprit is None else f" It goes wrong at {graphs.operator(culprit)} '{origin(culprit)}'."
+        blocker = _blocker(_WRONG, culprit, f"{fault}.", _WRONG_ADVICE, misread=True)
+        check = Check("compiler", Outcome.FAILED, f"On the HTP simulator, {fault}.{where} {_WRONG_ADVICE}")
+        return Verdict(check, [blocker], built=True, miscomputed=True)
+
+    def _first(self, is_bad: Callable[[Path], bool]) -> ir.Node | None:
+        """The node with which the model's beginning turns bad, by bisection."""
+        self._progress.step("Looking for the node at fault")
+
+        def ends_badly(count: int) -> bool:
+            with contextlib.suppress(ChildError), self._beginning(count) as path:
+                return is_bad(path)
+            return False
+
+        index = bisect.bisect_left(range(1, len(self._nodes)), True, key=ends_badly)
+        return self._nodes[index] if self._nodes else None
+
+    @contextlib.contextmanager
+    def _beginning(self, count: int) -> Iterator[Path]:
+        """The first nodes as a model, beside the whole one so that it finds external weights."""
+        model, kept = onnx.load(self._path, format="protobuf", load_external_data=False), set(self._nodes[:count])
+        del model.graph.node[count:], model.graph.output[:]
+        for value in (value for node in self._nodes[:count] for value in node.outputs):
+            fact = self._work.facts[value]
+            is_needed = value.is_graph_output() or not kept.issuperset(value.consumers())
+            if is_needed and fact.dtype is not None and not fact.is_constant:
+                model.graph.output.append(onnx.helper.make_tensor_value_info(value.name or "", fact.dtype, None))
+        with tempfile.NamedTemporaryFile(dir=self._path.parent, prefix=".polyfix-", suffix=".onnx") as file:
+            onnx.save(model, file.name)
+            yield Path(file.name)
+
+
+def _blocker(
+    cause: str, node: ir.Node | None, detail: str, advice: str, operator: str = "", *, misread: bool = False
+) -> Blocker:
+    if node is None:
+        return Blocker("compiler", cause, "", operator, detail, advice, misread=misread)
+    source = provenance.source(node)
+    return Blocker("compiler", cause, origin(node), graphs.operator(node), detail, advice, (), misread, source)
