@@ -3,25 +3,17 @@
 from __future__ import annotations
 
 from polygraphy.tools.args.base import BaseArgs
-from polygraphy.tools.base import Tool
 
+from polyfix.extension import internals
+from polyfix.extension.comparing import CompareArgs
+from polyfix.extension.convert import ConvertArgs
+from polyfix.extension.qnn import QnnArgs
+from polyfix.extension.run import RunArgs
 from polyfix.extension.sanitize import Sanitize
 
 
 def register() -> list[BaseArgs]:
     """The entry point. Polygraphy calls it for `run`'s argument groups, before the other tools build their parsers."""
-    _add_subtool("surgeon", Sanitize)
-    return []
-
-
-def _add_subtool(name: str, subtool: type[Tool]) -> None:
-    from polygraphy.tools.registry import TOOL_REGISTRY
-
-    for tool in TOOL_REGISTRY:
-        if tool.name == name:
-
-            def with_ours(tool: Tool = tool) -> tuple[str, list[Tool]]:
-                title, stock = type(tool).get_subtools_impl(tool)
-                return title, [*stock, subtool()]
-
-            tool.get_subtools_impl = with_ours
+    internals.add_subtool("surgeon", Sanitize)
+    internals.add_argument_group("convert", ConvertArgs)
+    return [QnnArgs(), CompareArgs(), RunArgs()]

@@ -68,8 +68,9 @@ class FixArgs(BaseArgs):
         add(
             "check",
             choices=["none", "parse", "build"],
-            default="build",
-            help="How far the target's real compiler confirms the result, if it is installed. Default: build",
+            default=None if self._prefix else "build",
+            help="How far the target's real compiler confirms the result, if it is installed. Default: build"
+            + (", unless the command itself compiles the model" if self._prefix else ""),
         )
         add("no-verify", action="store_true", help="Do not compare the outputs of the original and the fixed model")
         add(

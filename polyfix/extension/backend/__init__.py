@@ -1,0 +1,23 @@
+"""Loaders, runners and comparison functions that compose with Polygraphy's own. `--gen-script` shows them in use."""
+
+from polyfix.extension.backend.adapters import FixedRunner, FrozenRunner, Inputs, RecordingRunner
+from polyfix.extension.backend.comparators import CompareBoxes, CompareOutputs, CompareUnordered
+from polyfix.extension.backend.loaders import ExposeTensors, FixOnnx
+from polyfix.extension.backend.qnn import QnnRunner
+from polyfix.extension.backend.raw import RawRunner
+from polyfix.extension.internals import select_tensorrt
+
+__all__ = [
+    "CompareBoxes",
+    "CompareOutputs",
+    "CompareUnordered",
+    "ExposeTensors",
+    "FixOnnx",
+    "FixedRunner",
+    "FrozenRunner",
+    "Inputs",
+    "QnnRunner",
+    "RawRunner",
+    "RecordingRunner",
+    "select_tensorrt",
+]

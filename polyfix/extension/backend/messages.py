@@ -1,0 +1,32 @@
+"""polyfix's messages as Polygraphy's `run` and `convert` show them."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator
+
+from polygraphy.logger import G_LOGGER
+
+from polyfix.errors import PolyfixError
+from polyfix.report.terminal import printable
+
+_PREFIXED = re.compile(
+    r"(?<![\w-])--(target|freeze-input|enable|disable|no-bool|fp16|check|no-verify|timeout)(?![\w-])"
+)
+
+
+def reworded(text: str) -> str:
+    """With the flags under the names that they have here."""
+    text = _PREFIXED.sub(r"--polyfix-\1", text).replace("--override-input-shapes", "--input-shapes")
+    text = text.replace("Not confirmed: --polyfix-check none.", "Left to the step that takes the model.")
+    return "\n".join(map(printable, text.split("\n")))
+
+
+@contextlib.contextmanager
+def polygraphy_errors() -> Iterator[None]:
+    """Polygraphy shows a traceback for any error but its own."""
+    try:
+        yield
+    except PolyfixError as error:
+        G_LOGGER.critical(reworded(str(error)))

@@ -1,0 +1,59 @@
+"""`polygraphy convert --polyfix`."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+
+from polygraphy import config, util
+from polygraphy.logger import G_LOGGER
+from polygraphy.tools.args import OnnxSaveArgs
+from polygraphy.tools.args import util as args_util
+
+from polyfix.extension import internals
+from polyfix.extension.flag import FlagArgs, has_rtx, is_qnn, path_of
+
+BLOCKERS_LEFT = 3
+
+
+class ConvertArgs(FlagArgs):
+    """
+    polyfix: fixing the model on its way to an engine or an ONNX file.
+    """
+
+    def add_parser_args_impl(self) -> None:
+        super().add_parser_args_impl()
+        if not config.USE_TENSORRT_RTX and has_rtx():  # Polygraphy has these two only with its environment variable
+            add = self.group.add_argument
+            add("--compute-capabilities", nargs="+", metavar="X.Y", help="The GPUs that TensorRT-RTX builds for")
+            add("--use-gpu", action="store_true", help="Have TensorRT-RTX build for this machine's GPU")
+        internals.around(internals.tool("convert"), "run_impl", self._convert)
+
+    def _convert(self, stock: Callable[[argparse.Namespace], int | None], args: argparse.Namespace) -> int | None:
+        if not self.enabled:
+            return stock(args)
+        target = self.options["target"]
+        if args.convert_to == "onnx" or (args.convert_to is None and args.output.endswith(".onnx")):
+            return self._write_onnx(target, args.output)
+        if is_qnn(target):
+            G_LOGGER.critical(f"--polyfix-target {target} does not fit a TensorRT engine. Write an .onnx file.")
+        self.choose_tensorrt(args)
+        if not config.USE_TENSORRT_RTX and (getattr(args, "compute_capabilities", None) or getattr(args, "use_gpu", 0)):
+            G_LOGGER.critical("--compute-capabilities and --use-gpu are for TensorRT-RTX: --polyfix-target trt-rtx.")
+        self.feed_tensorrt(lambda script: path_of(self.fixed(script, target, marked_outputs=False)))
+        return stock(args)
+
+    def _write_onnx(self, target: str | None, output: str) -> int:
+        """polyfix writes the file, with the weights streamed, unless a flag asks for Polygraphy's layout of them."""
+        save = self.arg_groups[OnnxSaveArgs]
+        direct = save.external_data_path is None
+        more = {"check": "build", "strict": False, "output": output if direct else None}
+        fixed = args_util.run_script(lambda script: self.fixed(script, target, marked_outputs=True, **more))
+        util.makedirs(output)
+        if not direct:
+            save.save_onnx(fixed(), output)
+        if fixed.report.ok:
+            G_LOGGER.finish(f"Wrote {output}")
+            return 0
+        G_LOGGER.error(f"Wrote {output}, with blockers left")
+        return BLOCKERS_LEFT

@@ -1,0 +1,113 @@
+"""What `--polyfix` means on both `run` and `convert`."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import os
+from collections.abc import Callable
+from typing import Any
+
+from polygraphy import config
+from polygraphy.logger import G_LOGGER
+from polygraphy.tools.args import DataLoaderArgs, ModelArgs, OnnxLoadArgs, TrtConfigArgs, TrtLoadNetworkArgs
+from polygraphy.tools.script import Script, inline, make_invocable, safe
+
+from polyfix.extension import internals
+from polyfix.extension.arguments import FixArgs
+
+BACKEND = "polyfix.extension.backend"
+
+
+def invoke(script: Script, name: str, *args: Any, **kwargs: Any) -> Any:
+    """The code that calls one of polyfix's loaders, runners or comparators."""
+    script.add_import(imports=[name], frm=BACKEND)
+    return make_invocable(name, *args, **kwargs)
+
+
+def path_of(loader: Any) -> Any:
+    return inline(safe("{}.path", loader))
+
+
+def has_rtx() -> bool:
+    return importlib.util.find_spec("tensorrt_rtx") is not None
+
+
+def is_qnn(target: str | None) -> bool:
+    return bool(target and target.startswith("qnn"))
+
+
+class FlagArgs(FixArgs):
+    def __init__(self) -> None:
+        super().__init__("polyfix-")
+
+    def add_parser_args_impl(self) -> None:
+        self.group.add_argument(
+            "--polyfix",
+            action="store_true",
+            help="Rewrite what the target refuses or misreads before it gets the model. --onnxrt keeps the original",
+        )
+        super().add_parser_args_impl()
+
+    def parse_impl(self, args: argparse.Namespace) -> None:
+        super().parse_impl(args)
+        self.enabled: bool = args.polyfix
+        if not self.enabled and (flags := internals.given_flags(self, args)):
+            G_LOGGER.critical(f"{flags[0]} does nothing without --polyfix.")
+        kind = self.arg_groups[ModelArgs].model_type
+        if self.enabled and not (kind and (kind.is_onnx() or kind.is_tf())):
+            G_LOGGER.critical(
+                f"--polyfix needs an ONNX model, and got {f'one of the type {kind}' if kind else 'none'}."
+            )
+
+    def choose_tensorrt(self, args: argparse.Namespace) -> None:
+        """Switch to TensorRT-RTX if it is the target, or the only one installed. Polygraphy's variable overrules."""
+        asked = (self.options["target"] or "").startswith("trt-rtx")
+        wanted = has_rtx() and (asked or importlib.util.find_spec("tensorrt") is None)
+        if wanted and "POLYGRAPHY_USE_TENSORRT_RTX" not in os.environ and not config.USE_TENSORRT_RTX:
+            internals.select_tensorrt(rtx=True)
+            self.arg_groups[TrtConfigArgs].parse(args)  # it reads some flags for TensorRT-RTX only
+
+    def original(self, script: Script, *, marked_outputs: bool) -> Any:
+        """The model's path, which leaves the weights on disk; else the loader that Polygraphy's flags ask for."""
+        load = self.arg_groups[OnnxLoadArgs]
+        if load.must_use_onnx_loader(disable_custom_outputs=not marked_outputs):
+            return load.add_to_script(script, disable_custom_outputs=not marked_outputs)
+        return self.arg_groups[ModelArgs].path
+
+    def fixed(self, script: Script, target: str | None, *, marked_outputs: bool, **more: Any) -> Any:
+        """The name of the loader of the fixed model."""
+        options = self.options | self._shapes(target) | self._data(script) | more
+        options["target"] = target or ("trt-rtx" if config.USE_TENSORRT_RTX else None)
+        options["check"] = self.options["check"] or more.get("check", "none")
+        options["scripts"] = self.scripts
+        usual = {"verify": True, "timeout": 1800, "strict": True}
+        given = {k: v for k, v in options.items() if (v != usual[k] if k in usual else v)}
+        source = self.original(script, marked_outputs=marked_outputs)
+        return script.add_loader(invoke(script, "FixOnnx", source, **given), "fixed_onnx")
+
+    def _shapes(self, target: str | None) -> dict[str, Any]:
+        if is_qnn(target):
+            return {"input_shapes": {k: list(v.shape) for k, v in self.arg_groups[ModelArgs].input_shapes.items()}}
+        profiles = self.arg_groups[TrtConfigArgs].profile_dicts
+        return {"profile": [{name: list(map(list, three)) for name, three in each.items()} for each in profiles]}
+
+    def _data(self, script: Script) -> dict[str, Any]:
+        data = self.arg_groups[DataLoaderArgs]
+        if data.is_using_random_data():
+            return {"value_ranges": dict(data.val_range or {}), "seed": data.seed}
+        return {"data": data.add_to_script(script)}
+
+    def feed_tensorrt(self, model: Callable[[Script], Any]) -> None:
+        """Have TensorRT parse the file that `model(script)` loads. Given a path, it finds external weights."""
+
+        def add_to_script(stock: Callable[[Script], Any], script: Script) -> Any:
+            if config.USE_TENSORRT_RTX:
+                script.append_preimport(safe(f"from {BACKEND} import select_tensorrt\nselect_tensorrt(rtx=True)"))
+            with (
+                internals.replaced(self.arg_groups[ModelArgs], path=model(script)),
+                internals.replaced(self.arg_groups[OnnxLoadArgs], must_use_onnx_loader=lambda **_: False),
+            ):
+                return stock(script)
+
+        internals.around(self.arg_groups[TrtLoadNetworkArgs], "add_to_script_impl", add_to_script)

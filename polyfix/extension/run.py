@@ -1,0 +1,90 @@
+"""`polygraphy run --polyfix`: which model each runner gets."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+from polygraphy.logger import G_LOGGER
+from polygraphy.tools.args import ComparatorRunArgs, ModelArgs, OnnxrtSessionArgs, RunnerSelectArgs
+from polygraphy.tools.script import Script
+
+from polyfix.extension import internals
+from polyfix.extension.comparing import CompareArgs
+from polyfix.extension.flag import FlagArgs, invoke, is_qnn, path_of
+from polyfix.extension.qnn import QnnArgs
+
+TARGET_RUNNERS = ("trt", "qnn")
+
+
+class RunArgs(FlagArgs):
+    """
+    polyfix: fixing the model for the --trt and --qnn runners.
+    """
+
+    def parse_impl(self, args: argparse.Namespace) -> None:
+        super().parse_impl(args)
+        self._compare, select = self.arg_groups[CompareArgs], self.arg_groups[RunnerSelectArgs]
+        self._runners = list(select.runners.keys())
+        self.arg_groups[QnnArgs].model = lambda script: self._model(script, "qnn")
+        self._compare.subject = self._subject
+        if self.enabled:
+            self._check_runners()
+            if "trt" in self._runners:
+                self.choose_tensorrt(args)
+        if self.enabled or self._compare.layers:
+            self.feed_tensorrt(lambda script: self._model(script, "trt"))
+        if self._compare.layers:
+            internals.around(self.arg_groups[OnnxrtSessionArgs], "add_to_script_impl", self._onnxrt_session)
+        if self.enabled or self._compare.reads_inputs:
+            internals.wrap_runners(select, self._wrap)
+
+    def _check_runners(self) -> None:
+        target = self.options["target"]
+        if not set(TARGET_RUNNERS) & set(self._runners):
+            G_LOGGER.critical(
+                "--polyfix fixes the model for --trt or --qnn, and neither is selected; other runners keep the "
+                "original. To get the fixed model itself: polygraphy convert MODEL --polyfix -o fixed.onnx"
+            )
+        if target and (needed := "qnn" if is_qnn(target) else "trt") not in self._runners:
+            G_LOGGER.critical(f"--polyfix-target {target} does nothing without --{needed}.")
+
+    def _fixed_for(self, script: Script, runner: str) -> Any:
+        target = self.options["target"]
+        if is_qnn(target) != (runner == "qnn"):
+            target = "qnn-htp" if runner == "qnn" else None
+        return self.fixed(script, target, marked_outputs=runner == "qnn")
+
+    def _plain_model(self, script: Script, runner: str) -> Any:
+        if self.enabled and runner in TARGET_RUNNERS:
+            return path_of(self._fixed_for(script, runner))
+        return self.original(script, marked_outputs=runner != "trt")
+
+    def _model(self, script: Script, runner: str) -> Any:
+        model = self._plain_model(script, runner)
+        if not self._compare.layers:
+            return model
+        loader = invoke(script, "ExposeTensors", model, untyped=False if runner == "trt" else None)
+        return path_of(script.add_loader(loader, "exposed_onnx"))
+
+    def _onnxrt_session(self, stock: Callable[..., Any], script: Script) -> Any:
+        return stock(script, self._model(script, "onnxrt"))
+
+    def _subject(self, script: Script) -> dict[str, Any]:
+        """The comparators' arguments that say which models ran."""
+        kind = self.arg_groups[ModelArgs].model_type
+        if not (kind and kind.is_onnx()):
+            return {}
+        target = next((runner for runner in self._runners if self.enabled and runner in TARGET_RUNNERS), None)
+        return {"model": self._plain_model(script, "onnxrt"), "fixed": target and self._plain_model(script, target)}
+
+    def _wrap(self, script: Script, option: str, runner: Any) -> Any:
+        if self.enabled and option in TARGET_RUNNERS:
+            runner = invoke(script, "FixedRunner", runner, self._fixed_for(script, option))
+        elif self.options["freeze"]:
+            runner = invoke(script, "FrozenRunner", runner, self.options["freeze"])
+        if self._compare.reads_inputs and option == self._runners[0]:
+            warm_up = self.arg_groups[ComparatorRunArgs].warm_up
+            runner = invoke(script, "RecordingRunner", runner, self._compare.inputs(script), warm_up=warm_up)
+        return runner
