@@ -9,16 +9,40 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from polyfix.api import Result, fix
-    from polyfix.errors import PolyfixError, VerificationError
-    from polyfix.report import Report
+    from polyfix.api import Result as Result
+    from polyfix.api import diagnose as diagnose
+    from polyfix.api import fix as fix
+    from polyfix.authoring import Grade as Grade
+    from polyfix.authoring import Site as Site
+    from polyfix.authoring import Tensor as Tensor
+    from polyfix.authoring import rule as rule
+    from polyfix.custom import TensorType as TensorType
+    from polyfix.custom import register_operator as register_operator
+    from polyfix.errors import PolyfixError as PolyfixError
+    from polyfix.errors import VerificationError as VerificationError
+    from polyfix.facts import NodeView as NodeView
+    from polyfix.report import Report as Report
+    from polyfix.targets import limit as limit
 
-__all__ = ["PolyfixError", "Report", "Result", "VerificationError", "fix"]
+_NAMES = {
+    "api": ["Result", "diagnose", "fix"],
+    "authoring": ["Grade", "Site", "Tensor", "rule"],
+    "custom": ["TensorType", "register_operator"],
+    "errors": ["PolyfixError", "VerificationError"],
+    "facts": ["NodeView"],
+    "report": ["Report"],
+    "targets": ["limit"],
+}
+_HOMES = {name: module for module, names in _NAMES.items() for name in names}
 
-_HOMES = {"PolyfixError": "errors", "Report": "report", "Result": "api", "VerificationError": "errors", "fix": "api"}
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'polyfix' has no attribute '{name}'")
     return getattr(importlib.import_module(f"polyfix.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

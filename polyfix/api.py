@@ -1,20 +1,28 @@
-"""`polyfix.fix`."""
+"""`polyfix.fix` and `polyfix.diagnose`."""
 
 from __future__ import annotations
 
 import os
+import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import onnx
 
+from polyfix.errors import PolyfixError, VerificationError, brief
 from polyfix.job import Job
 from polyfix.options import Options
 from polyfix.progress import Progress
 from polyfix.report import Report
+from polyfix.report.saving import Destinations, ReportFiles
+
+if TYPE_CHECKING:
+    import onnx_graphsurgeon as gs
+
+Model: TypeAlias = "str | os.PathLike[str] | onnx.ModelProto | gs.Graph"
 
 
 @dataclass(frozen=True)
@@ -24,23 +32,83 @@ class Result:
 
 
 def fix(
-    model: str | os.PathLike[str] | onnx.ModelProto,
+    model: Model,
     *,
     output: str | os.PathLike[str] | None = None,
+    report: Destinations = None,
     progress: Callable[[str], object] | None = None,
     **options: Any,
 ) -> Result:
     """Rewrite what the target refuses or misreads, and check the result. `options` are the fields of `Options`.
 
-    `Result.model` is the path `output` if that is given, and else a `ModelProto`. The model passed
-    in is not changed. Blockers that are left raise nothing: see `Result.report.ok`.
+    `Result.model` is the path `output` if that is given; else a `gs.Graph` for a `gs.Graph`, and a
+    `ModelProto` for the rest. The model passed in is not changed. Blockers that are left raise
+    nothing: see `Result.report.ok`. `report` names one or more .json or .html files to write.
 
     Raises:
-        PolyfixError: on bad input; as `VerificationError` if the outputs changed.
+        PolyfixError: on bad input; as `VerificationError` if the outputs changed, with the report written.
     """
-    job = Job(model if isinstance(model, onnx.ModelProto) else Path(model), Options(**options), Progress(progress))
-    if output is not None:
-        return Result(Path(output), job.run(Path(output)))
-    with tempfile.TemporaryDirectory(prefix="polyfix-") as folder:
-        report = job.run(path := Path(folder, "fixed.onnx"))
-        return Result(onnx.load(path), report)
+    source = _source(model)
+    files = ReportFiles(report, spare=[Path(path) for path in (source, output) if isinstance(path, str | os.PathLike)])
+    job = Job(source, Options(**options), Progress(progress), pictures=files.need_pictures)
+    try:
+        if output is not None:
+            job.run(fixed := Path(output))
+        else:
+            with tempfile.TemporaryDirectory(prefix="polyfix-") as folder:
+                job.run(path := Path(folder, "fixed.onnx"))
+                fixed = _surgeon().import_onnx(onnx.load(path)) if _is_graph(model) else onnx.load(path)
+    except VerificationError as error:
+        job.report.error = str(error)
+        files.save(job.report)
+        raise
+    files.save(job.report)
+    return Result(fixed, job.report)
+
+
+def diagnose(
+    model: Model,
+    *,
+    narrow: bool = True,
+    reproducer: str | os.PathLike[str] | None = None,
+    report: Destinations = None,
+    progress: Callable[[str], object] | None = None,
+    **options: Any,
+) -> Report:
+    """Find every blocker of the model as it is, and whether `fix` removes it: see `Report.diagnosis`.
+
+    With `narrow`, a crash of the compiler or an error that names no node is narrowed to the nodes that
+    it takes, and those are saved as the model `reproducer` if that is given. The rest is as in `fix`.
+    """
+    from polyfix.diagnosis import Examination
+
+    source, saved = _source(model), None if reproducer is None else Path(reproducer)
+    spare = [source] if isinstance(source, Path) else []
+    if saved and any(saved.resolve() == path.resolve() for path in spare):
+        raise PolyfixError(f"Cannot write the reproducer '{saved}': that is the model's file.")
+    files = ReportFiles(report, spare)
+    examination = Examination(source, Options(**options), Progress(progress), pictures=files.need_pictures)
+    files.save(found := examination.run(narrow=narrow, reproducer=saved))
+    return found
+
+
+def _surgeon() -> Any:
+    """Whoever has a `gs.Graph` has imported it, so polyfix does not depend on it."""
+    return sys.modules.get("onnx_graphsurgeon")
+
+
+def _is_graph(model: Model) -> bool:
+    return _surgeon() is not None and isinstance(model, _surgeon().Graph)
+
+
+def _source(model: Model) -> Path | onnx.ModelProto:
+    if isinstance(model, onnx.ModelProto):
+        return model
+    if isinstance(model, str | os.PathLike):
+        return Path(model)
+    if not _is_graph(model):
+        raise PolyfixError(f"The model must be a path, a ModelProto or a gs.Graph, and is a {type(model).__name__}.")
+    try:
+        return _surgeon().export_onnx(model)
+    except Exception as error:  # GraphSurgeon raises all kinds
+        raise PolyfixError(f"GraphSurgeon cannot export the graph: {brief(error)}") from None

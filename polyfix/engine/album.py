@@ -156,7 +156,7 @@ def _sketch(steps: Sequence[_Step], results: Mapping[ir.Value, str]) -> Sketch:
         for value, text in step.inputs.items():
             if value not in homes and index < MAX_NODES:
                 homes[value] = box("input", text)
-            if homes.get(value, MAX_NODES) != MAX_NODES:  # an arrow out of the hidden nodes could close a cycle
+            if value in homes and not (hidden and homes[value] == MAX_NODES):  # that arrow could close a cycle
                 arrows[homes[value], min(index, MAX_NODES)] = None
     for value, text in list(results.items())[:_MAX_PORTS]:
         title = "result" if value in homes else "constant" if _is_constant(value) else "tensor"

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import argparse
+import importlib.util
+import tempfile
+from pathlib import Path
 
 from polygraphy.logger import G_LOGGER
-from polygraphy.tools.args import DataLoaderArgs
-from polygraphy.tools.args.base import BaseArgs
-from polygraphy.tools.base import Tool
 
 import polyfix
-from polyfix.extension.arguments import FixArgs, ShapeArgs, data_options
-
-BLOCKERS_LEFT = 3
+from polyfix.extension.outputs import ModelTool, OutputArgs, plain_errors, show
 
 
-class Sanitize(Tool):
+class Sanitize(ModelTool):
     """
     Rewrite what TensorRT refuses or misreads in an ONNX model, and verify the result.
 
@@ -26,27 +24,41 @@ class Sanitize(Tool):
     def __init__(self) -> None:
         super().__init__("polyfix-sanitize")
 
-    def get_subscriptions_impl(self) -> list[BaseArgs]:
-        return [FixArgs(), ShapeArgs(), DataLoaderArgs(allow_custom_input_shapes=False)]
-
     def add_parser_args_impl(self, parser: argparse.ArgumentParser) -> None:
-        parser.add_argument("model_file", help="The ONNX model")
-        parser.add_argument("-o", "--output", required=True, help="Where to write the fixed model. May be the input")
+        parser.add_argument("model_file", help="The ONNX model, or a folder of them")
+        parser.add_argument(
+            "-o", "--output", required=True, help="Where to write the fixed model, or a folder. May be the input"
+        )
+        parser.add_argument("--netron", action="store_true", help="Open the fixed model in Netron, on 127.0.0.1")
 
     def run_impl(self, args: argparse.Namespace) -> int:
-        from polyfix.report.terminal import printable, summary
+        model, output = Path(args.model_file), Path(args.output)
+        if args.netron and model.is_dir():
+            G_LOGGER.critical("--netron shows one model, and cannot be used with a folder.")
+        if args.netron and importlib.util.find_spec("netron") is None:
+            G_LOGGER.critical("--netron needs Netron: pip install netron")
+        with plain_errors():
+            if model.is_dir():
+                from polyfix.extension import folders
 
-        options = self.arg_groups[FixArgs].options | self.arg_groups[ShapeArgs].options
-        options |= data_options(self.arg_groups[DataLoaderArgs])
-        try:
-            report = polyfix.fix(args.model_file, output=args.output, progress=G_LOGGER.info, **options).report
-        except polyfix.PolyfixError as error:
-            G_LOGGER.critical("\n".join(map(printable, str(error).split("\n"))))
-        text = summary(report, verbose=G_LOGGER.module_severity.get() <= G_LOGGER.VERBOSE)
-        if report.ok:
-            G_LOGGER.info(text)
+                return folders.run(self, model, output, ".onnx", folders.sanitize)
+            reports = self.arg_groups[OutputArgs].reports
+            result = polyfix.fix(model, output=output, report=reports, progress=G_LOGGER.info, **self.options())
+        if status := show(result.report):
+            G_LOGGER.error(f"Wrote {args.output}, with blockers left")
+        else:
             G_LOGGER.finish(f"Wrote {args.output}")
-            return 0
-        G_LOGGER.warning(text)
-        G_LOGGER.error(f"Wrote {args.output}, with blockers left")
-        return BLOCKERS_LEFT
+        if args.netron:
+            _view(output)
+        return status
+
+
+def _view(model: Path) -> None:
+    """Netron serves all of a file's folder, so it gets the bytes and an empty one."""
+    import netron
+
+    with tempfile.TemporaryDirectory(prefix="polyfix-") as empty:
+        content = bytearray(model.read_bytes())
+        host, port = netron.serve(str(Path(empty, "fixed.onnx")), content, ("127.0.0.1", 0), browse=True)
+        G_LOGGER.info(f"Netron is at http://{host}:{port} until you press Ctrl-C")
+        netron.wait()

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from polyfix.report.record import Blocker, Fix, Outcome, Report
+from polyfix.report import wording
+from polyfix.report.record import Blocker, Check, Diagnosis, Fix, Outcome, Overview, Report, Reproducer
+from polyfix.report.wording import count
 
-_FIXES_SHOWN = 5
-_TITLES = {"checker": "onnx.checker", "original": "Original runs", "outputs": "Outputs", "compiler": "Compiler"}
+_SHOWN = 5
 
 
 def printable(text: str) -> str:
@@ -16,52 +16,113 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("x") else "s")
-
-
 def _subject(item: Fix | Blocker) -> str:
-    return f"{item.operator} '{item.node}'".strip() + (f": {item.detail}" if item.detail else "")
+    subject = f"{item.operator} '{item.node}'".strip() if item.node else ""
+    if isinstance(item, Blocker) and item.source:
+        subject += f" in {item.source}"
+    return ": ".join(filter(None, (subject, item.detail)))
+
+
+def _subjects(items: Sequence[Fix | Blocker], shown: int | None) -> Iterator[str]:
+    yield from (f"    {_subject(item)}" for item in items[:shown])
+    if shown is not None and len(items) > shown:
+        yield f"    ... and {len(items) - shown:,} more (-v lists them)"
 
 
 def _fixes(report: Report, shown: int | None) -> Iterator[str]:
-    groups: dict[tuple[str, str], list[Fix]] = defaultdict(list)
-    for fix in report.fixes:
-        groups[fix.rule, fix.grade].append(fix)
-    yield f"{count(len(report.fixes), 'fix')}:" if groups else "No fix was made."
-    for (rule, grade), fixes in groups.items():
+    yield f"{count(len(report.fixes), 'fix')}:" if report.fixes else "No fix was made."
+    for (rule, grade), fixes in wording.fixes_by_rule(report).items():
         yield f"  {rule} x{len(fixes):,} ({grade}): {report.rules.get(rule, '')}"
-        if any(fix.was_misread for fix in fixes):
+        if any(fix.was_misread for fix in fixes.values()):
             yield "    WARNING: the original can build without an error and compute WRONG results here."
-        yield from (f"    {_subject(fix)}" for fix in fixes[:shown])
-        if shown is not None and len(fixes) > shown:
-            yield f"    ... and {len(fixes) - shown:,} more (-v lists them)"
+        yield from _subjects([*fixes.values()], shown)
 
 
-def _blockers(blockers: Sequence[Blocker]) -> Iterator[str]:
-    groups: dict[str, dict[tuple[str, ...], list[Blocker]]] = defaultdict(lambda: defaultdict(list))
-    for blocker in blockers:
-        cause = f"{blocker.limit}: {blocker.cause}" + (
-            " It can build, and give WRONG results." if blocker.misread else ""
-        )
-        groups[cause][*blocker.declined, blocker.advice].append(blocker)
-    yield f"{count(len(blockers), 'blocker')} left:" if groups else "No blocker is left."
-    for cause, by_advice in groups.items():
-        yield f"  {cause}"
-        for (*declined, advice), alike in by_advice.items():
-            yield from (f"    {_subject(b)}" if b.node else f"    {b.detail}" for b in alike)
-            yield from (f"      not fixed by {reason}" for reason in declined)
-            if advice:
-                yield f"      -> {advice}"
+def _blockers(report: Report, shown: int | None) -> Iterator[str]:
+    """Each node that the user has to deal with is listed; `shown` caps only those that polyfix fixes."""
+    for problem, alike in wording.problems(report):
+        kind = problem.blocker
+        yield f"  {kind.limit}: {kind.cause}" + " It can build, and give WRONG results." * kind.misread
+        yield from _subjects(alike, shown if problem.fixed else None)
+        if report.diagnosis:
+            yield f"      {wording.remedy(problem)}"
+        yield from (f"      not fixed by {reason}" for reason in kind.declined)
+        if kind.advice:
+            yield f"      -> {'Or: ' * problem.fixed}{kind.advice}"
+        if not report.diagnosis and any(not blocker.node for blocker in alike):
+            yield "      -> `polygraphy check polyfix` looks for the nodes at fault."
 
 
-def summary(report: Report, *, verbose: bool = False) -> str:
-    lines = [f"Target: {report.target}", *_fixes(report, None if verbose else _FIXES_SHOWN)]
+def _checks(checks: Iterable[Check]) -> Iterator[str]:
+    return (f"  {wording.CHECK_TITLES[check.name]}: {check.outcome}. {check.detail}" for check in checks)
+
+
+def _overview(overview: Overview) -> Iterator[str]:
+    opsets = ", ".join(f"{domain or 'opset'} {version}" for domain, version in overview.opsets.items())
+    yield f"Model: IR {overview.ir_version}, {opsets}" + f", from {overview.producer}" * bool(overview.producer)
+    yield f"  {overview.opset_note}"
+    for title, ports in {"Inputs:": overview.inputs, "Outputs:": overview.outputs}.items():
+        yield title
+        for port in ports:
+            yield f"  {port.name}: {port.type}" + f"  dynamic: {', '.join(port.dynamic)}" * bool(port.dynamic)
+    yield f"Operators ({count(sum(overview.operators.values()), 'node')}):"
+    counts = [f"{operator} {number:,}" for operator, number in overview.operators.items()]
+    yield from ("  " + ", ".join(counts[start : start + 6]) for start in range(0, len(counts), 6))
+
+
+def _reproducer(reproducer: Reproducer) -> Iterator[str]:
+    ending = "" if reproducer.minimal else ", when the time ran out (--timeout)"
+    yield f"Narrowed to {count(len(reproducer.nodes), 'node')} in {count(reproducer.trials, 'trial')}{ending}:"
+    yield from (f"    {operator} '{node}'" for operator, node in reproducer.nodes[:20])
+    yield from ["    ..."] * (len(reproducer.nodes) > 20)
+    yield f"  {reproducer.error}"
+    yield from (f"  '{name}' has min, opt and max {three}" for name, three in reproducer.shapes.items())
+    if reproducer.path:
+        yield f"  Reproducer: {reproducer.path}"
+
+
+def _diagnosis(report: Report, diagnosis: Diagnosis, shown: int | None) -> Iterator[str]:
+    yield from _overview(diagnosis.overview)
+    if diagnosis.problems:
+        yield f"{count(len(diagnosis.problems), 'blocker')}:"
+        yield from _blockers(report, shown)
+    if diagnosis.reproducer:
+        yield from _reproducer(diagnosis.reproducer)
+    yield "The model as it is:"
+    yield from _checks([diagnosis.compiler])
+    if report.fixes and (diagnosis.problems or report.error):
+        yield f"A trial with {count(len(report.fixes), 'fix')}:"
+        yield from _checks(report.checks)
+        yield from (f"  {line}" for line in report.error.split("\n") if line)
+
+
+def _repair(report: Report, shown: int | None) -> Iterator[str]:
+    yield from _fixes(report, shown)
     if all(check.outcome != Outcome.FAILED or check.name == "compiler" for check in report.checks):
-        lines += _blockers(report.blockers)
-    lines += ["Checks:", *(f"  {_TITLES[c.name]}: {c.outcome}. {c.detail}" for c in report.checks)]
-    lines.append(
+        yield f"{count(len(report.blockers), 'blocker')} left:" if report.blockers else "No blocker is left."
+        yield from _blockers(report, shown)
+    yield "Checks:"
+    yield from _checks(report.checks)
+    yield (
         f"Nodes: {report.nodes_before:,} -> {report.nodes_after:,}. "
         f"Bytes: {report.bytes_before:,} -> {report.bytes_after:,}."
     )
-    return "\n".join(map(printable, lines))
+
+
+def summary(report: Report, *, verbose: bool = False) -> str:
+    shown = None if verbose else _SHOWN
+    lines = _diagnosis(report, report.diagnosis, shown) if report.diagnosis else _repair(report, shown)
+    return "\n".join(map(printable, [f"Target: {report.target}", *lines]))
+
+
+def table(reports: Sequence[Report]) -> str:
+    """A row for each model of a folder."""
+    rows = [("Model", "Status", "Result")]
+    for report in reports:
+        status = wording.status(report)
+        result = " ".join(report.error.split()) if status == "failed" else wording.verdict(report)
+        if report.diagnosis and (reproducer := report.diagnosis.reproducer) and reproducer.path:
+            result += f" Reproducer: {reproducer.path}"
+        rows.append((printable(report.model), status, printable(result)))
+    width = max(len(name) for name, _, _ in rows)
+    return "\n".join(f"{name:{width}}  {status:7}  {result}" for name, status, result in rows)

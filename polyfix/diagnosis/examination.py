@@ -1,0 +1,143 @@
+"""One diagnosis: try the fixes on a copy, ask the compiler about the model as it is, and put the two together."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from polyfix import graphs, profile
+from polyfix.authoring import RULES, Stage, Workspace
+from polyfix.checks import compiler
+from polyfix.checks.samples import Sampler
+from polyfix.diagnosis import survey
+from polyfix.diagnosis.reduction import Reducer
+from polyfix.engine import Rewriter
+from polyfix.engine.rewriter import paused_collector
+from polyfix.engine.splice import origin
+from polyfix.errors import PolyfixError, VerificationError
+from polyfix.files import Draft, load_model
+from polyfix.job import Job
+from polyfix.options import Options
+from polyfix.progress import Progress
+from polyfix.report import Blocker, Check, Outcome, Report, provenance
+from polyfix.report.record import Diagnosis, Problem, Reproducer
+from polyfix.targets import choose_target
+
+
+class Examination:
+    def __init__(
+        self, source: Path | onnx.ModelProto, options: Options, progress: Progress, *, pictures: bool = False
+    ) -> None:
+        self._job = Job(source, options, progress, pictures=pictures)
+        self._source, self._options, self._progress = source, options, progress
+        self._report = self._job.report
+
+    def run(self, *, narrow: bool = True, reproducer: Path | None = None) -> Report:
+        with tempfile.TemporaryDirectory(prefix="polyfix-") as folder, contextlib.ExitStack() as cleanup:
+            self._scratch, fixed = Path(folder), Path(folder, "fixed.onnx")
+            try:
+                self._job.run(fixed)
+            except VerificationError as error:
+                self._report.error = str(error)
+            with paused_collector():
+                model, target = (
+                    load_model(self._source),
+                    choose_target(self._options.target, no_bool=self._options.no_bool),
+                )
+                overview = survey.overview(model, target)
+                work = Workspace(model, target, self._options, profile.for_run(model, self._options))
+                Rewriter(work).repair_declarations()
+                predicted = list(survey.refusals(work, model.graph))
+            verdict = self._ask_compiler(work, cleanup)
+            problems = list(self._problems(verdict, predicted))
+            diagnosis = self._report.diagnosis = Diagnosis(overview, verdict.check, problems)
+            if narrow and problems and (after := self._job.verdict) and _is_mystery(after, self._report.blockers):
+                self._narrow(diagnosis, work, load_model(fixed), after, reproducer)
+            elif narrow and any(not each.blocker.node for each in problems) and _is_mystery(verdict, verdict.blockers):
+                self._narrow(diagnosis, work, model, verdict, reproducer)
+        return self._report
+
+    def _ask_compiler(self, work: Workspace, cleanup: contextlib.ExitStack) -> compiler.Verdict:
+        if reason := compiler.reason_to_skip(work):
+            return compiler.Verdict(Check("compiler", Outcome.NOT_RUN, reason))
+        if not self._report.fixes and self._job.verdict:
+            return self._job.verdict
+        path = self._source
+        if self._options.freeze or self._options.input_shapes:
+            path = cleanup.enter_context(Draft(work.model, self._scratch / "pinned.onnx")).path
+        elif not isinstance(path, Path):
+            path = cleanup.enter_context(Draft(load_model(path), self._scratch / "original.onnx")).path
+        self._progress.step("Trying the model as it is")
+        return compiler.confirm(work, path, Sampler(work), self._job.feeds, self._progress)
+
+    def _problems(self, verdict: compiler.Verdict, predicted: Sequence[Blocker]) -> Iterator[Problem]:
+        """A blocker counts as fixed only if the trial passed verification and left nothing at its node."""
+        report, after = self._report, self._job.verdict
+        left = [blocker for blocker in report.blockers if blocker.misread or not verdict.built]
+        stuck, listed = {blocker.node for blocker in left}, {(blocker.node, blocker.limit) for blocker in left}
+        rules: dict[str, dict[str, None]] = defaultdict(dict)
+        for fix in report.fixes:
+            rules[fix.node][fix.rule] = None
+        confirmed = after is not None and after.check.outcome == Outcome.PASSED
+        for blocker in verdict.revise([*predicted, *self._misdeclared(verdict, predicted)]):
+            if (blocker.node, blocker.limit) not in listed:
+                is_gone = blocker.limit != "compiler" or confirmed or blocker.node in rules
+                fixed = is_gone and not report.error and blocker.node not in stuck
+                made = rules.get(blocker.node) or [name for name in report.rules if _cures(name, blocker)]
+                yield Problem(blocker, fixed, tuple(made) if fixed else ())
+        yield from (Problem(blocker, False) for blocker in left)
+
+    def _misdeclared(self, verdict: compiler.Verdict, predicted: Sequence[Blocker]) -> Iterator[Blocker]:
+        """Faults of the model as a whole have no limit to find them: a rule that quotes a compiler's error does."""
+        if verdict.check.outcome == Outcome.FAILED and any(not blocker.misread for blocker in predicted):
+            return
+        for fix in self._report.fixes:
+            if (rule := RULES[fix.rule]).error and not rule.cures and rule.stage is Stage.DECLARATIONS:
+                cause = f'The compiler can fail on this with "{rule.error}".'
+                yield Blocker(rule.name, cause, fix.node, fix.operator, fix.detail)
+
+    def _narrow(
+        self, diagnosis: Diagnosis, work: Workspace, model: ir.Model, failure: compiler.Verdict, path: Path | None
+    ) -> None:
+        self._progress.step("Narrowing the compiler's failure")
+        sampler, feeds = Sampler(work), self._job.feeds
+        profiles = compiler.build_profiles(work, sampler, feeds) if feeds or not sampler.obstacle() else [{}]
+        reducer = Reducer(work, failure, self._scratch, self._progress)
+        reducer.narrow(model, profiles)
+        if reducer.smallest is None:
+            return self._progress.step("The failure did not come back on a copy of the model, and was not narrowed")
+        part, verdict = reducer.smallest
+        try:
+            if path is not None:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                reducer.save(path)
+        except (PolyfixError, OSError) as error:  # the diagnosis is worth more than the file
+            self._progress.step(f"The reproducer was not saved: {error}")
+            path = None
+        nodes = [(graphs.operator(node), origin(node)) for node in part.nodes]
+        shapes = {name: [*map(list, three)] for name, three in part.profile.items()}
+        error_text = verdict.blockers[0].detail
+        diagnosis.reproducer = Reproducer(str(path or ""), nodes, shapes, error_text, reducer.trials, reducer.finished)
+        for index, problem in enumerate(diagnosis.problems if reducer.finished else ()):
+            if not problem.blocker.node:
+                operator, name = nodes[0]
+                source = provenance.source(part.nodes[0])
+                found = dataclasses.replace(problem.blocker, node=name, operator=operator, source=source)
+                diagnosis.problems[index] = dataclasses.replace(problem, blocker=found)
+
+
+def _cures(rule: str, blocker: Blocker) -> bool:
+    """Whole-model rules name tensors, so they are matched by their limits."""
+    return RULES[rule].stage is not None and any(limit.name == blocker.limit for limit in RULES[rule].cures)
+
+
+def _is_mystery(verdict: compiler.Verdict, blockers: Sequence[Blocker]) -> bool:
+    """A crash is narrowed even where the tables blame a node, since it does not say whether they are right."""
+    return verdict.crashed or (not verdict.timed_out and any(not blocker.node for blocker in blockers))

@@ -1,0 +1,147 @@
+"""Cuts some nodes out of a model as a model of their own, with the sizes that they see in the whole."""
+
+from __future__ import annotations
+
+import graphlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from polyfix import graphs, profile
+from polyfix.checks.samples import Feed
+from polyfix.checks.workers.tensorrt import Ranges
+from polyfix.facts import Fact, Facts, symbolic
+from polyfix.facts.fact import declare
+
+
+@dataclass(frozen=True)
+class Part:
+    """`nodes` are the whole model's. `ranges` are empty where the inputs' sizes are unknown."""
+
+    model: ir.Model
+    nodes: list[ir.Node]
+    ranges: Ranges
+
+    @property
+    def profile(self) -> profile.Profile:
+        """For the inputs whose shapes are dynamic."""
+        dynamic = {value.name for value in self.model.graph.inputs if not (value.shape and value.shape.is_static())}
+        three = {name: shapes for name, (shapes, _) in self.ranges.items() if name in dynamic and shapes[0]}
+        return {name: (tuple(lo), tuple(usual), tuple(hi)) for name, (lo, usual, hi) in three.items()}
+
+    def feeds(self) -> list[Feed]:
+        """At the min, the opt and the max."""
+        types = {value.name: (value.dtype or ir.DataType.FLOAT).numpy() for value in self.model.graph.inputs}
+        return [
+            {
+                name: np.array(contents[at], types[name]).reshape(shapes[at])
+                if contents
+                else np.zeros(shapes[at], types[name])
+                for name, (shapes, contents) in self.ranges.items()
+            }
+            for at in range(3 if self.ranges else 0)
+        ]
+
+
+class Extractor:
+    """A tensor becomes an input only if its sizes are proven at the min, opt and max. Else its producer comes along.
+
+    So do the producers of constants and of shape values, since a compiler treats those unlike data.
+    """
+
+    def __init__(self, model: ir.Model, ranges: Ranges) -> None:
+        self._model, self._ranges = model, ranges
+        points = [{name: _point(shapes[at]) for name, (shapes, _) in ranges.items()} for at in range(3)]
+        self._general, *self._points = [Facts(model, bounds) for bounds in (None, *points)]
+        self._learn(list(model.graph))
+
+    def _learn(self, nodes: Sequence[ir.Node]) -> None:
+        for facts in (self._general, *self._points):
+            facts.learn_all(nodes)
+
+    def interiors(self, node: ir.Node) -> list[list[ir.Node]]:
+        """The nodes of each body, or of the local function that it calls."""
+        if function := self._model.functions.get(node.op_identifier()):
+            nodes, _ = graphs.instantiate(function, node)
+            for inner in graphs.walk(nodes):
+                inner.name = f"{graphs.label(node)}/{graphs.label(inner)}"
+            self._learn(nodes)
+            return [nodes]
+        return [list(body) for body in graphs.bodies(node)]
+
+    def _shapes(self, value: ir.Value) -> list[list[int]] | None:
+        known = [facts[value] for facts in self._points]
+        if any(fact.dtype is None or fact.shape is None or fact.is_constant or fact.is_informative for fact in known):
+            return None
+        ends = [[symbolic.bounds(dim) for dim in fact.dims] for fact in known]
+        if len(set(map(len, ends))) > 1 or any(lo != hi for shape in ends for lo, hi in shape):
+            return None
+        shapes = [[size for size, _ in shape] for shape in ends]
+        return shapes if all(a <= b <= c for a, b, c in zip(*shapes, strict=True)) else None
+
+    def extract(self, chosen: Sequence[ir.Node]) -> Part | None:
+        """None if they read a loop's variable of unknown size."""
+        nodes, pending = dict.fromkeys(chosen), list(chosen)
+        while pending:
+            for value in _free_values(pending.pop()):
+                if (producer := value.producer()) is not None and producer not in nodes and not self._shapes(value):
+                    nodes[producer] = None
+                    pending.append(producer)
+        read = dict.fromkeys(value for node in nodes for value in _free_values(node))
+        outside = {value: graphs.copy_value(value) for value in read if value.producer() not in nodes}
+        weights = [copy for value, copy in outside.items() if value.const_value is not None and not value.producer()]
+        fed = {value: copy for value, copy in outside.items() if value.const_value is None or value.producer()}
+        ranges: Ranges = {}
+        for value, copy in fed.items():
+            if value.graph is self._model.graph and value.is_graph_input():
+                ranges |= {name: self._ranges[name] for name in {value.name} & self._ranges.keys() if name}
+            elif shapes := self._shapes(value):
+                dims = [
+                    lo if lo == hi else f"from_{lo}_by_{usual}_to_{hi}" for lo, usual, hi in zip(*shapes, strict=True)
+                ]
+                declare(copy, Fact(self._points[0][value].dtype))
+                copy.shape, copy.const_value, ranges[copy.name or ""] = ir.Shape(dims), None, (shapes, None)
+            else:
+                return None
+        model = self._assemble(list(nodes), outside, [*fed.values()], weights)
+        return Part(model, list(nodes), ranges if len(ranges) == len(fed) else {})
+
+    def _assemble(
+        self, nodes: list[ir.Node], outside: dict[ir.Value, ir.Value], inputs: list[ir.Value], weights: list[ir.Value]
+    ) -> ir.Model:
+        copier = graphs.Copier(outside)
+        copies = [copier.node(node) for node in _in_order(nodes)]
+        outputs = []
+        for node in nodes:
+            for value in [*filter(graphs.is_used, node.outputs)] or node.outputs[:1]:
+                if (copy := copier[value]) is not None and not copy.uses():
+                    declare(copy, self._general[value])
+                    outputs.append(copy)
+        opsets = dict(self._model.opset_imports)
+        graph = ir.Graph(inputs, outputs, nodes=copies, initializers=weights, opset_imports=opsets, name="reproducer")
+        model = ir.Model(graph, ir_version=self._model.ir_version, producer_name="polyfix")
+        model.functions.update(self._model.functions)
+        called = {key: model.functions[key].clone() for key in sorted(graphs.called_functions(model))}
+        model.functions.clear()
+        model.functions.update(called)
+        return model
+
+
+def _point(shape: Sequence[int]) -> profile.Bounds:
+    return profile.Bounds(tuple(shape), tuple(shape))
+
+
+def _free_values(node: ir.Node) -> list[ir.Value]:
+    """Its inputs, and what its bodies read from outside."""
+    inner = list(graphs.walk([node]))
+    own = {value for each in inner for value in each.outputs}
+    own.update(value for each in inner for body in graphs.bodies(each) for value in graphs.own_values(body))
+    return [value for each in inner for value in each.inputs if value is not None and value not in own]
+
+
+def _in_order(nodes: Sequence[ir.Node]) -> list[ir.Node]:
+    among = set(nodes)
+    sources = {node: [s for value in _free_values(node) if (s := value.producer()) and s in among] for node in nodes}
+    return list(graphlib.TopologicalSorter(sources).static_order())

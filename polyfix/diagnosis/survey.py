@@ -1,0 +1,74 @@
+"""What a model is made of, and all that the target's tables hold against it as it is."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+import onnx
+import onnx_ir as ir
+
+from polyfix import graphs
+from polyfix.authoring import Workspace
+from polyfix.facts import NodeView
+from polyfix.facts.fact import declared_type
+from polyfix.report import Blocker, provenance
+from polyfix.report.record import Overview, Port
+from polyfix.targets import Target
+from polyfix.targets.tensorrt.opsets import opset_range
+
+
+def overview(model: ir.Model, target: Target) -> Overview:
+    operators = Counter(graphs.operator(node) for graph in graphs.all_graphs(model) for node in graph)
+    return Overview(
+        f"{model.producer_name or ''} {model.producer_version or ''}".strip(),
+        model.ir_version,
+        dict(sorted(model.opset_imports.items())),
+        _opset_note(model, target),
+        [*map(_port, graphs.fed_inputs(model.graph))],
+        [*map(_port, model.graph.outputs)],
+        dict(operators.most_common()),
+    )
+
+
+def _opset_note(model: ir.Model, target: Target) -> str:
+    opset, read = model.opset_imports.get(""), opset_range(target)
+    if read.stop > onnx.defs.onnx_opset_version():
+        note = f"No range of opsets is recorded for {target}, so each operator is judged by itself."
+    else:
+        where = "outside" if opset is not None and opset not in read else "within"
+        note = f"{target} was written for opsets {read[0]} to {read[-1]}; this model is {where} that."
+    if model.ir_version > onnx.IR_VERSION:
+        return f"{note} Its IR version is past {onnx.IR_VERSION}, the newest that the installed onnx knows."
+    return f"{note} No limit on the IR version is known."
+
+
+def _port(value: ir.Value) -> Port:
+    fact = declared_type(value)
+    if fact.container is not None or value.shape is None:
+        return Port(value.name or "", str(fact), () if fact.container is not None else ("its rank",))
+    dims = [str(dim) if isinstance(dim, int) else dim.value or "?" for dim in value.shape]
+    dynamic = [
+        f"axis {axis}" if text in ("?", "-1") else text
+        for axis, (dim, text) in enumerate(zip(value.shape, dims, strict=True))
+        if not isinstance(dim, int) or dim < 0
+    ]
+    return Port(value.name or "", str(fact).replace("...", ",".join(dims)), tuple(dynamic))
+
+
+def refusals(work: Workspace, nodes: Iterable[ir.Node]) -> Iterator[Blocker]:
+    """In all bodies, and in each call of a local function under the names that inlining it would give."""
+    work.facts.learn_all(nodes)
+    for node in graphs.walk(nodes):
+        view = NodeView(node, work.facts)
+        for refusal in work.limits.refusals(view):
+            limit, finding = refusal.limit, refusal.finding
+            where = graphs.label(node), view.operator, finding.detail
+            advice, source = finding.advice or limit.advice, provenance.source(node)
+            yield Blocker(limit.name, limit.cause, *where, advice, misread=limit.misread, source=source)
+        if node.domain and (function := work.model.functions.get(node.op_identifier())):
+            body, _ = graphs.instantiate(function, node)
+            for inner in graphs.walk(body):
+                inner.name = f"{graphs.label(node)}/{graphs.label(inner)}"
+            yield from refusals(work, body)
+            graphs.detach(body)

@@ -1,0 +1,67 @@
+"""The judgements and groupings that the terminal, the JSON and the page share."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterable
+
+from polyfix.report.record import Blocker, Check, Fix, Outcome, Problem, Report
+
+CHECK_TITLES = {"checker": "onnx.checker", "original": "Original runs", "outputs": "Outputs", "compiler": "Compiler"}
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("x") else "s")
+
+
+def status(report: Report) -> str:
+    """ "ok", "blocked" or "failed", as the exit statuses 0, 3 and 1."""
+    if report.diagnosis is not None:
+        return "ok" if report.diagnosis.clean else "blocked"
+    return "failed" if report.error else "ok" if report.ok else "blocked"
+
+
+def verdict(report: Report) -> str:
+    """The outcome in a sentence or two, with no more confidence than the checks give."""
+    if (diagnosis := report.diagnosis) is not None:
+        if diagnosis.clean:
+            return "No blocker found." + _unconfirmed([diagnosis.compiler])
+        total, fixed = len(diagnosis.problems), sum(problem.fixed for problem in diagnosis.problems)
+        share = ("it" if total == 1 else "all") if fixed == total else f"{fixed:,}" if fixed else "none"
+        return f"{count(total, 'blocker')}; polyfix fixes {share}." + (_unconfirmed(report.checks) if fixed else "")
+    if report.error:
+        return "Failed. No model was written."
+    made = count(len(report.fixes), "fix")
+    if not report.ok:
+        return f"{made}; {count(len(report.blockers), 'blocker')} left."
+    return f"{made}; no blocker left." + _unconfirmed(report.checks)
+
+
+def _unconfirmed(checks: Iterable[Check]) -> str:
+    caveats = {"outputs": " Outputs not compared.", "compiler": " Not confirmed by the compiler."}
+    return "".join(caveats.get(check.name, "") for check in checks if check.outcome == Outcome.NOT_RUN)
+
+
+def remedy(problem: Problem) -> str:
+    if not problem.fixed:
+        return "polyfix does NOT fix this."
+    return f"polyfix fixes this ({', '.join(problem.fixed_by) or 'it goes with the fixes around it'})."
+
+
+def problems(report: Report) -> list[tuple[Problem, list[Blocker]]]:
+    """What to show as blockers, those that differ only in their node together, and the unfixed ones first."""
+    found = report.diagnosis.problems if report.diagnosis else [Problem(each, False) for each in report.blockers]
+    groups: dict[Problem, list[Blocker]] = defaultdict(list)
+    for problem in found:
+        kind = dataclasses.replace(problem.blocker, node="", detail="", source="")
+        groups[dataclasses.replace(problem, blocker=kind)].append(problem.blocker)
+    return sorted(groups.items(), key=lambda group: group[0].fixed)
+
+
+def fixes_by_rule(report: Report) -> dict[tuple[str, str], dict[int, Fix]]:
+    """By rule and grade, each under its index."""
+    groups: dict[tuple[str, str], dict[int, Fix]] = defaultdict(dict)
+    for index, fix in enumerate(report.fixes):
+        groups[fix.rule, fix.grade][index] = fix
+    return groups
