@@ -20,6 +20,7 @@ from polyfix.targets.tensorrt.opsets import attribute_too_new
 
 # Bernoulli's body draws 1 with probability 1 - p. GroupedMatMul's copies the weights for each row.
 _UNFIT = ("Bernoulli", "GroupedMatMul")
+MAX_GROUPS = 256
 _ATTENTION = (attention_form, attention_kernel, attention_rank, attention_shared_input)
 
 
@@ -104,3 +105,23 @@ def _specialized(op_type: str, opset: int, node: bytes, types: tuple[bytes, ...]
     body = ir.serde.deserialize_function(proto)
     body.opset_imports.setdefault("", version)
     return body
+
+
+@rule("Bernoulli", cures=missing_operator)
+def draw_bernoulli(op: Site, p: Tensor, *, seed: float | None) -> Tensor:
+    """bernoulli(p) = uniform(0, 1) < p. The distribution is the same, and the numbers drawn are not."""
+    chance = p.cast(ir.DataType.FLOAT)
+    return (op.RandomUniformLike(chance, seed=seed) < chance).cast(op.outputs[0].dtype)
+
+
+@rule("GroupedMatMul", cures=missing_operator)
+def multiply_all_groups(op: Site, x: Tensor, weights: Tensor, groups: Tensor, bias: Tensor | None) -> Tensor:
+    """Multiplies each row by the weights of every group, and picks the selected results.
+
+    With G groups of which a row selects S, that is G / S times the work. At most 256 groups.
+    """
+    op.require(weights.static(0) <= MAX_GROUPS, f"it has over {MAX_GROUPS} groups")
+    products = x @ (op.Transpose(weights, perm=[0, 2, 1]) if op.view.attr("transB") else weights)
+    by_row = op.Transpose(products, perm=[1, 0, 2])
+    picks = op.Unsqueeze(groups.cast(ir.DataType.INT64), axes=[2])
+    return op.GatherND(by_row if bias is None else by_row + bias, picks, batch_dims=1)

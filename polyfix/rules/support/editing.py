@@ -24,10 +24,10 @@ def claim(op: Builder, stem: str) -> list[ir.Node]:
 
 
 def replace(op: Builder, old: ir.Node, results: Sequence[Tensor]) -> None:
-    """The built nodes take the old one's place. Its name goes to the last that has its operator, else to the last."""
+    """The built nodes take the old one's place. Its name goes to the first that has its operator, else to the last."""
     graph, stem = old.graph, graphs.label(old)
     assert graph is not None
-    heir = next((node for node in reversed(op.nodes) if node.op_type == old.op_type), op.nodes[-1])
+    heir = next((node for node in op.nodes if node.op_type == old.op_type), op.nodes[-1])
     heir.name, heir.doc_string = old.name, old.doc_string
     for node in op.nodes:
         node.metadata_props.update(old.metadata_props)
