@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from polyfix.compare.tolerance import FP16_MAX, PRECISIONS, Tolerance, is_float, widened
+from polyfix.compare.tolerance import FP16_MAX, PRECISIONS, Tolerance, is_float, is_real, widened
 
 _LAYOUTS = {
     (0, 2, 3, 1): "an NCHW/NHWC permutation (NHWC where NCHW was expected)",
@@ -49,7 +49,7 @@ def of_layout(want: np.ndarray, got: np.ndarray, allowed: Tolerance) -> tuple[st
 
 def of_values(want: np.ndarray, got: np.ndarray, wrong: np.ndarray, allowed: Tolerance) -> tuple[str, ...]:
     """The best explanation for two flat arrays that differ at the positions `wrong`."""
-    if {want.dtype.kind, got.dtype.kind} & set("OUSc"):
+    if not is_real(want, got):
         return ()
     with np.errstate(all="ignore"):
         return tuple(itertools.islice(_explanations(want, got, wrong, allowed), 1))

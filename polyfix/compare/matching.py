@@ -20,7 +20,7 @@ def match(
     for item, other in start:
         partner[item], owner[other] = other, item
     reached_from = np.full(others, -1)  # kept after a failed search, since what that reached is a dead end
-    for item in np.flatnonzero(partner < 0):
+    for item in np.flatnonzero(partner < 0).tolist():
         queue = deque([item])
         while queue:
             current = queue.popleft()

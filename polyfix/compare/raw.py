@@ -43,8 +43,9 @@ def find_runs(paths: Sequence[str | os.PathLike[str]], outputs: Collection[str])
     A path is a folder of files that are named after the outputs, a folder of such `Result_N` folders, a file
     that is named after an output, or `OUTPUT:FILE`. Files together are one run.
     """
-    runs, loose = [], {}
-    for given in map(os.fspath, paths):
+    runs: list[dict[str, Path]] = []
+    loose: dict[str, Path] = {}
+    for given in map(str, paths):
         if name := max((name for name in outputs if given.startswith(f"{name}:")), key=len, default=None):
             loose[name] = Path(given[len(name) + 1 :])
         elif (path := Path(given)).is_dir():

@@ -82,7 +82,7 @@ class Subject:
         names = self.computed if names is None else names
         for value in (value for node in model.graph for value in node.outputs):
             if value.name in names and not value.is_graph_output():
-                known = types.get(value.name, onnx.TypeProto())
+                known = types.get(value.name or "", onnx.TypeProto())
                 dtype = known.tensor_type.elem_type
                 if dtype or (untyped and known.WhichOneof("value") in (None, "tensor_type")):
                     value.type, value.shape = ir.TensorType(ir.DataType(dtype)) if dtype else None, None

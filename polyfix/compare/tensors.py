@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from polyfix.compare import causes
 from polyfix.compare.result import Comparison
-from polyfix.compare.tolerance import Tolerance, is_float, widened
+from polyfix.compare.tolerance import Tolerance, is_float, is_numeric, is_real, widened
 from polyfix.errors import PolyfixError
 
 _WORST_SHOWN = 5
@@ -63,7 +63,7 @@ def _spread(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 def _metrics(want: np.ndarray, got: np.ndarray) -> dict[str, float]:
     """Over the positions at which both are finite. An error is actual minus expected."""
-    if {want.dtype.kind, got.dtype.kind} & set("OUSc"):
+    if not is_real(want, got):
         return {}
     want, got = widened(want), widened(got)
     finite = np.isfinite(want) & np.isfinite(got)
@@ -93,7 +93,7 @@ def _special_values(want: np.ndarray, got: np.ndarray) -> Iterator[str]:
 
 
 def _worst(want: np.ndarray, got: np.ndarray, wrong: np.ndarray) -> np.ndarray:
-    if {want.dtype.kind, got.dtype.kind} & set("OUS"):
+    if not is_numeric(want, got):
         return wrong[:_WORST_SHOWN]
     with np.errstate(all="ignore"):
         errors = np.abs(widened(got[wrong]) - widened(want[wrong]))

@@ -22,6 +22,14 @@ def is_float(array: np.ndarray) -> bool:
     return "float" in array.dtype.name or array.dtype.kind == "c"
 
 
+def is_numeric(*arrays: np.ndarray) -> bool:
+    return all(array.dtype.kind not in "OUS" for array in arrays)
+
+
+def is_real(*arrays: np.ndarray) -> bool:
+    return all(array.dtype.kind not in "OUSc" for array in arrays)
+
+
 def widened(array: np.ndarray) -> np.ndarray:
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64, copy=False)
 
@@ -46,7 +54,7 @@ class Tolerance:
         if relative is not None and not relative >= 0:
             raise PolyfixError(f"A tolerance cannot be {relative}.")
         precision = coarsest(precision, *(_OF_TYPE.get(x.dtype.name, "int8") for x in (want, got) if is_float(x)))
-        if precision is None or not is_float(want):
+        if precision is None or not is_float(want) or not is_numeric(got):
             return cls()
         floor = _FP16_SMALLEST_NORMAL if precision == "fp16" and relative is None else 0  # accelerators flush below it
         relative = PRECISIONS[precision] if relative is None else relative

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from polyfix.compare.matching import match
 from polyfix.compare.result import Comparison
-from polyfix.compare.tolerance import Tolerance, widened
+from polyfix.compare.tolerance import Tolerance, is_numeric, widened
 from polyfix.errors import PolyfixError
 
 _SHOWN = 5
@@ -87,7 +87,7 @@ def _pair_rows(wants: list[np.ndarray], gots: list[np.ndarray], allowed: list[To
 
 
 def _sortable(column: np.ndarray) -> np.ndarray:
-    return column.astype(str) if column.dtype.kind in "OUS" else widened(column)
+    return widened(column) if is_numeric(column) else column.astype(str)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,13 @@ from typing import Any
 
 from polygraphy import config
 from polygraphy.logger import G_LOGGER
-from polygraphy.tools.args import ComparatorCompareArgs, ModelArgs, RunnerSelectArgs, TrtConfigArgs
+from polygraphy.tools.args import (
+    ComparatorCompareArgs,
+    CompareFuncSimpleArgs,
+    ModelArgs,
+    RunnerSelectArgs,
+    TrtConfigArgs,
+)
 from polygraphy.tools.args.base import BaseArgs
 from polygraphy.tools.script import Script, safe
 
@@ -79,7 +85,9 @@ class CompareArgs(BaseArgs):
         flags = internals.given_flags(self, args)
         given = [flag.removeprefix("--polyfix-").replace("-", "_") for flag in flags]
         takers = [[name for name, (_, options) in _COMPARATORS.items() if option in options] for option in given]
-        if flags and not internals.comparison_was_chosen(stock, args):
+        tunes_simple = internals.given_flags(self.arg_groups[CompareFuncSimpleArgs], args)
+        # Polygraphy's default tolerance is finer than FP16, so no run on the HTP could pass it.
+        if (flags or "qnn" in args.runners) and not tunes_simple and not internals.comparison_was_chosen(stock, args):
             stock.compare_funcs = list(dict.fromkeys(names[0] for names in takers if len(names) == 1)) or ["polyfix"]
         chosen = set() if stock.compare_func_script else _COMPARATORS.keys() & stock.compare_funcs
         for flag, names in zip(flags, takers, strict=True):

@@ -12,8 +12,7 @@ from polygraphy.tools.args import util as args_util
 
 from polyfix.extension import internals
 from polyfix.extension.flag import FlagArgs, has_rtx, is_qnn, path_of
-
-BLOCKERS_LEFT = 3
+from polyfix.extension.outputs import EXIT_STATUSES
 
 
 class ConvertArgs(FlagArgs):
@@ -56,4 +55,4 @@ class ConvertArgs(FlagArgs):
             G_LOGGER.finish(f"Wrote {output}")
             return 0
         G_LOGGER.error(f"Wrote {output}, with blockers left")
-        return BLOCKERS_LEFT
+        return EXIT_STATUSES["blocked"]

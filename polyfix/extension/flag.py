@@ -48,9 +48,11 @@ class FlagArgs(FixArgs):
             help="Rewrite what the target refuses or misreads before it gets the model. --onnxrt keeps the original",
         )
         super().add_parser_args_impl()
+        self._add("report", metavar="FILE", action="append", default=[], help="Write a .json or .html report")
 
     def parse_impl(self, args: argparse.Namespace) -> None:
         super().parse_impl(args)
+        self.options["report"] = args.polyfix_report
         self.enabled: bool = args.polyfix
         if not self.enabled and (flags := internals.given_flags(self, args)):
             G_LOGGER.critical(f"{flags[0]} does nothing without --polyfix.")

@@ -47,6 +47,8 @@ class RunArgs(FlagArgs):
                 "--polyfix fixes the model for --trt or --qnn, and neither is selected; other runners keep the "
                 "original. To get the fixed model itself: polygraphy convert MODEL --polyfix -o fixed.onnx"
             )
+        if self.options["report"] and set(TARGET_RUNNERS) <= set(self._runners):
+            G_LOGGER.critical("--polyfix-report describes one fix, and --trt and --qnn each get their own.")
         if target and (needed := "qnn" if is_qnn(target) else "trt") not in self._runners:
             G_LOGGER.critical(f"--polyfix-target {target} does nothing without --{needed}.")
 
@@ -84,7 +86,7 @@ class RunArgs(FlagArgs):
             runner = invoke(script, "FixedRunner", runner, self._fixed_for(script, option))
         elif self.options["freeze"]:
             runner = invoke(script, "FrozenRunner", runner, self.options["freeze"])
-        if self._compare.reads_inputs and option == self._runners[0]:
+        if self._compare.reads_inputs and len(script.runners) == 1:
             warm_up = self.arg_groups[ComparatorRunArgs].warm_up
             runner = invoke(script, "RecordingRunner", runner, self._compare.inputs(script), warm_up=warm_up)
         return runner

@@ -187,10 +187,10 @@ class CompareUnordered(_ModelComparator):
         picks = top_k_groups(rest, original) if original or self._axis is None else []
         data = original.evaluate(feed, [pick.data for pick in picks]) if picks and original and feed else {}
         for pick in picks:
-            sides = (TopK(side.get(pick.values), side.get(pick.indices)) for side in (want, got))
+            expected, actual = (TopK(side.get(pick.values), side.get(pick.indices)) for side in (want, got))
             names = [name for name in (pick.values, pick.indices) if rest.pop(name, None) is not None]
-            how = {"data": data.get(pick.data), "axis": pick.axis, "largest": pick.largest}
-            yield names, compare_top_k(*sides, **how, **self._settings(names[0]))
+            how: dict[str, Any] = {"data": data.get(pick.data), "axis": pick.axis, "largest": pick.largest}
+            yield names, compare_top_k(expected, actual, **how, **self._settings(names[0]))
         for names, axis in row_groups(rest, self._axis):
             settings = self._settings(names[0])
             if axis is None:

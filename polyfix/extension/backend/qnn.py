@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import platform
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,14 @@ from polygraphy.backend.base import BaseRunner
 from polygraphy.backend.onnxrt import OnnxrtRunner
 from polygraphy.logger import G_LOGGER
 
+from polyfix.checks.child import Child, ChildError
 from polyfix.errors import PolyfixError, brief
 from polyfix.extension.backend.loaders import Model, resolve
 from polyfix.extension.backend.messages import polygraphy_errors
 from polyfix.files import load_model
 from polyfix.graphs import fed_inputs
+from polyfix.options import Options
+from polyfix.progress import Progress
 from polyfix.report.terminal import printable
 
 _SIMULATED = {"soc": 57, "arch": 75}
@@ -70,10 +74,18 @@ def _session(model: Model, settings: dict[str, str]) -> Any:
         data = source if isinstance(source, Path) else source.SerializeToString()
         return onnxruntime.InferenceSession(data, options, enable_fallback=0)
     except Exception as error:  # ONNX Runtime's errors share no base class
-        G_LOGGER.critical(
-            f"The HTP refuses the model, or the settings {settings}: {printable(brief(error))}\n"
-            "`polygraphy check polyfix MODEL --target qnn-htp` names the nodes, and --polyfix rewrites those it can."
-        )
+        lines = [f"The HTP refuses the model, or the settings {settings}: {brief(error)}", *_refused_nodes(source)]
+        advice = "`polygraphy check polyfix MODEL --target qnn-htp` explains refusals, and --polyfix mends what it can."
+        G_LOGGER.critical("\n".join([*map(printable, lines), advice]))
+
+
+def _refused_nodes(source: Path | onnx.ModelProto) -> list[str]:
+    """Only the verbose log names them, so the model is compiled again where that can be read."""
+    if isinstance(source, Path):
+        with contextlib.suppress(ChildError), Child("qnn", Options.timeout, Progress(G_LOGGER.info)) as child:
+            refusals = child.call("compile_model", str(source))
+            return [f"  {operator} '{name}': {brief(why, 200)}" for name, operator, why in refusals if operator][:20]
+    return []
 
 
 def _require_static_inputs(source: Path | onnx.ModelProto) -> None:
