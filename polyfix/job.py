@@ -83,6 +83,9 @@ class Job:
                 )
                 self.report.checks.append(verdict.check)
                 self.report.blockers = verdict.revise(self.report.blockers)
+                if verdict.miscomputed:
+                    message = f"{verdict.check.detail}\nNothing was written; --check parse writes it without this run."
+                    raise VerificationError(message, self.report)
             if self._options.plugins:
                 self.report.checks.append(plugins.usage(rewriter.work, output))
             in_place = isinstance(self._source, Path) and self._source.absolute() == output.absolute()

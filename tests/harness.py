@@ -21,6 +21,7 @@ from polyfix.authoring import RULES, Workspace
 from polyfix.checks import compiler
 from polyfix.checks.child import Child, ChildCrash
 from polyfix.checks.difference import difference
+from polyfix.checks.half import agreement, as_half
 from polyfix.checks.samples import Sampler
 from polyfix.checks.verify import Runnable
 from polyfix.engine import Rewriter
@@ -36,7 +37,7 @@ class Case:
 
     near_miss: another text, or changes to these fields, with which the rule must not fire.
     options: further arguments of `polyfix.fix`; `value_ranges` and `data` shape the test's inputs too.
-    builds: the scopes in which TensorRT-RTX must build the result.
+    builds: the scopes in which TensorRT-RTX must build the result; for qnn-htp, in which the simulator must run it.
     reference: take the expected outputs from onnx.reference, where ONNX Runtime is wrong.
     """
 
@@ -144,6 +145,27 @@ def rtx_errors(proto, work, sampler, feeds):
             return [crash]
 
 
+@functools.cache
+def _htp():
+    child = Child("qnn", 120, Progress())
+    atexit.register(child.stop)
+    return child
+
+
+def htp_errors(proto, original, feeds):
+    """What the real HTP simulator refuses in the model, or computes otherwise than the original does on the CPU."""
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(proto, path := Path(folder, "model.onnx"))
+        ports, expected = Runnable.of(ir.from_proto(proto), path), runner(original)
+        try:
+            if refusals := _htp().call("compile_model", str(path)):
+                return refusals
+            pairs = [(expected(feed), _htp().call("run", ports.adapt(feed))) for feed in map(as_half, feeds)]
+        except ChildCrash as crash:
+            return [crash]
+    return [fault for pair in pairs for both in zip(*pair, strict=True) if (fault := agreement(*both).fault)]
+
+
 def _run(case, scope):
     original = scopes.WRAPPERS[scope](parse(case.text, case.opset))
     options = dict(case.options)
@@ -165,9 +187,15 @@ def check_case(case, scope):
     original, start, sampler, feeds, result = _run(case, scope)
     assert case.rule in result.rules, result.blockers
     assert result.blockers == []
+    if case.target == "qnn-htp":
+        if scope in case.builds:
+            assert htp_errors(result.model, original, feeds) == []
+        if scope == "top" and not case.options.get("no_bool"):
+            assert htp_errors(original, original, feeds), "The HTP runs the original, so the limit is wrong"
+        return
     if scope in case.builds:
         assert rtx_errors(result.model, result.work, sampler, feeds) == []
-    cures = RULES[case.rule].cures
+    cures = [limit for limit in RULES[case.rule].cures if not limit.like and not case.options.get("no_bool")]
     if scope == "top" and case.target == "trt-rtx" and cures and not any(limit.misread for limit in cures):
         assert rtx_errors(original, start, sampler, feeds), "TensorRT-RTX builds the original, so the limit is wrong"
 

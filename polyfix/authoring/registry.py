@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from polyfix.targets import Limit
+from polyfix.targets import LIMITS, Limit
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -18,6 +18,7 @@ class Grade(enum.StrEnum):
 
     EXACT = "exact"
     PROFILE = "exact within the profile"
+    ASSUMPTION = "exact under a stated assumption"
     ROUNDING = "within rounding"
     INTERFACE = "changes the interface"
 
@@ -66,7 +67,8 @@ def _register(**fields: Any) -> Callable[[_F], _F]:
 
 
 def _tuple(cures: Limit | Iterable[Limit]) -> tuple[Limit, ...]:
-    return (cures,) if isinstance(cures, Limit) else tuple(cures)
+    named = (cures,) if isinstance(cures, Limit) else tuple(cures)
+    return (*named, *(each for each in LIMITS.values() if each not in named and set(each.like) & set(named)))
 
 
 def rule(

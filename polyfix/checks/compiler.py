@@ -19,6 +19,7 @@ from polyfix.errors import brief
 from polyfix.progress import Progress
 from polyfix.report import Blocker, Check, Outcome, provenance
 
+_ASKED_FOR = "boolean-tensor"  # --no-bool is for other compilers than the one at hand, whose engine disproves nothing
 _GUESSED = "The sizes were guessed: give the real ones with --trt-min-shapes and --trt-max-shapes."
 
 
@@ -29,11 +30,12 @@ class Verdict:
     built: bool = False
     crashed: bool = False
     timed_out: bool = False
+    miscomputed: bool = False
 
     def revise(self, predicted: Sequence[Blocker]) -> list[Blocker]:
         """An engine disproves the tables' refusals, though not a misreading; a failure adds what they missed."""
         if self.built:
-            return [blocker for blocker in predicted if blocker.misread]
+            return [blocker for blocker in predicted if blocker.misread or blocker.limit == _ASKED_FOR]
         named = {blocker.node for blocker in predicted if not blocker.misread}
         return [*predicted, *(new for new in self.blockers if new.node not in named and (new.node or not named))]
 
@@ -46,6 +48,10 @@ def reason_to_skip(work: Workspace) -> str | None:
 
 def confirm(work: Workspace, path: Path, sampler: Sampler, feeds: Sequence[Feed], progress: Progress) -> Verdict:
     """`feeds` are inputs that the model is known to run on, for the dimensions that no profile gives."""
+    if work.target.family == "qnn":
+        from polyfix.checks import qnn
+
+        return qnn.confirm(work, path, feeds, progress)
     target, module = work.target, plugins.MODULES[work.target.family]
     building = work.options.check == "build" and (bool(feeds) or sampler.obstacle() is None)
     progress.step(f"{'Building' if building else 'Parsing'} with {target}")

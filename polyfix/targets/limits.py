@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from polyfix.facts import NodeView, Unknown
@@ -33,6 +33,7 @@ class Limit:
     error: str
     advice: str
     misread: bool
+    like: tuple[Limit, ...] = ()
 
     def versions(self, operator: str) -> str:
         return self.scope.get(operator, self.scope.get(ANY, ""))
@@ -48,14 +49,19 @@ LIMITS: dict[str, Limit] = {}
 
 
 def limit(
-    *operators: str | Mapping[str, str], on: str = TENSORRT, error: str = "", advice: str = "", misread: bool = False
+    *operators: str | Mapping[str, str],
+    on: str = TENSORRT,
+    error: str = "",
+    advice: str = "",
+    misread: bool = False,
+    like: Iterable[Limit] = (),
 ) -> Callable[[Test], Limit]:
     """Declare a limit. The function's name is its name, and the docstring's first paragraph its cause in plain words.
 
     The function gets a node of one of `operators` and is truthy if the node is over the limit; a
     string says what is wrong with this node. `on` gives the versions, unless a mapping gives them by
     operator. `error` is the compiler's own text, which users search for. With `misread`, the
-    compiler builds the node and computes something else.
+    compiler builds the node and computes something else. A rule that cures one of `like` cures this too.
     """
 
     def register(test: Test) -> Limit:
@@ -66,7 +72,7 @@ def limit(
         if name in LIMITS:
             raise ValueError(f"There is already a limit named '{name}'")
         cause = " ".join((inspect.getdoc(test) or name).split("\n\n")[0].split())
-        LIMITS[name] = Limit(name, cause, scope, test, error, advice, misread)
+        LIMITS[name] = Limit(name, cause, scope, test, error, advice, misread, tuple(like))
         return LIMITS[name]
 
     return register
