@@ -45,6 +45,7 @@ class Rule:
     opt_in: bool = False
     tidying: bool = False
     before_bodies: bool = False
+    last_resort: bool = False
     order: int = 0
 
     @property
@@ -80,6 +81,7 @@ def rule(
     opt_in: bool = False,
     tidying: bool = False,
     before_bodies: bool = False,
+    last_resort: bool = False,
     order: int = 0,
 ) -> Callable[[_F], _F]:
     """Register a function as a rewrite of nodes of these operators. Its name, with dashes, is the rule's name.
@@ -94,6 +96,7 @@ def rule(
         opt_in: Off until `--enable` names it.
         tidying: Cures nothing by itself, so it is not worth tying the model to a profile.
         before_bodies: Tried before the node's subgraphs are rewritten.
+        last_resort: Waits until no other rule changes the model, so that patterns which end at later nodes go first.
         order: Among the rules for one node, the lowest is tried first.
     """
     return _register(**{**locals(), "cures": _tuple(cures)})

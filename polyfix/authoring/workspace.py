@@ -41,6 +41,7 @@ class Workspace:
     ) -> None:
         self.model, self.target, self.options, self.profiles = model, target, options, profiles
         self.plugins = Plugins(target, plugins)
+        self.last_resorts_allowed = False
         self.rewrites_exhausted = False  # only then may a node go to a plugin
         self.limits = Limits(target)
         self.facts = Facts(model)

@@ -52,15 +52,25 @@ class Rewriter:
     def rewrite(self) -> None:
         with paused_collector():
             self._stage(Stage.BEFORE)
-            self._settle()
-            while self._stage(Stage.AFTER):
-                self._settle()
+            self._exhaust()
+            if self._has_last_resort():
+                self.work.last_resorts_allowed = True
+                self._exhaust()
             if self.work.plugins.loaded and self._last.refused:
                 self.work.rewrites_exhausted = True
                 self._settle()
             self._stage(Stage.FINISH)
         if self.journal.relies_on_profile:
             profile.store(self.work.model, self.work.profiles)
+
+    def _exhaust(self) -> None:
+        self._settle()
+        while self._stage(Stage.AFTER):
+            self._settle()
+
+    def _has_last_resort(self) -> bool:
+        operators = set(map(graphs.operator, self._last.refused))
+        return any(rule.last_resort for each in operators for rule in self._rules.for_operator(each, False))
 
     def _stage(self, stage: Stage) -> bool:
         return sum(map(self._run, self._rules.of_stage(stage))) > 0

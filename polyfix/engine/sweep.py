@@ -94,6 +94,8 @@ class Sweep:
             cured = [refusal for refusal in refusals if refusal.limit in rule.cures]
             if (rule.cures and not cured) or (rule.tidying and self._known is not None) or not self._journal.has_fuel:
                 continue
+            if rule.last_resort and not self._work.last_resorts_allowed:
+                continue
             site = Site(self._work, view, self._visited)
             try:
                 result = call(rule, site)
