@@ -1,0 +1,138 @@
+#!/usr/bin/env python3
+"""How many of ONNX's operator tests TensorRT-RTX builds after each tool, with the expected outputs intact.
+
+Tests with tensors in and out count, less the `_expanded` twins, strings and training. As in exported
+models, every input but the first becomes an initializer if its rank is 0 or 1. The peers need
+`pip install onnxsim onnxslim onnx-graphsurgeon`.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import importlib
+import multiprocessing
+import os
+import re
+import tempfile
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx.backend.test.loader import load_model_tests
+from polygraphy.tools._main import main as polygraphy
+
+from polyfix.checks.difference import difference
+from polyfix.checks.verify import ORT, REFERENCE, Runnable
+from polyfix.checks.workers import runtime, tensorrt
+from polyfix.facts.schemas import RANDOM_OPERATORS
+
+PRELOADED = {
+    "none": [],
+    "polyfix": ["polyfix.job"],
+    "sanitize": ["onnx_graphsurgeon", "onnxruntime.tools.symbolic_shape_infer"],
+    "onnxsim": ["onnxsim"],
+    "onnxslim": ["onnxslim"],
+}
+
+
+@dataclass
+class Test:
+    name: str
+    model: onnx.ModelProto
+    feed: dict[str, np.ndarray]
+    expected: list[np.ndarray]
+
+
+def array(value: object) -> np.ndarray:
+    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+
+
+def operator_tests() -> Iterator[Test]:
+    with warnings.catch_warnings(action="ignore"):
+        found = load_model_tests(kind="node")
+    for test in found:
+        graph = test.model.graph
+        types = {port.type.tensor_type.elem_type for port in (*graph.input, *graph.output)}
+        if re.search("expanded|training", test.name) or types & {0, onnx.TensorProto.STRING}:
+            continue
+        if graph.input and not any(node.domain for node in graph.node):
+            given, expected = ([array(value) for value in values] for values in test.data_sets[0])
+            feed = {port.name: value for port, value in zip(graph.input, given, strict=False)}
+            for port in [port for port in graph.input[1:] if feed[port.name].ndim < 2]:
+                graph.input.remove(port)
+                graph.initializer.append(onnx.numpy_helper.from_array(feed.pop(port.name), port.name))
+            test.model.ir_version = max(test.model.ir_version, 4)
+            yield Test(test.name.removeprefix("test_"), test.model, feed, expected)
+
+
+def apply(tool: str, path: str) -> None:
+    if tool == "polyfix":
+        flags = ["--target", "trt-rtx", "--check", "none", "--no-verify"]
+        polygraphy(["surgeon", "polyfix-sanitize", path, "-o", path, *flags])
+    elif tool == "sanitize":
+        polygraphy(["surgeon", "sanitize", path, "-o", path, "--fold-constants"])
+    elif tool == "onnxsim":
+        onnx.save(importlib.import_module(tool).simplify(path)[0], path)
+    elif tool == "onnxslim":
+        onnx.save(importlib.import_module(tool).slim(path), path)
+
+
+def is_right(test: Test, path: str, feed: dict[str, np.ndarray], where: str) -> bool:
+    is_random = any(node.op_type in RANDOM_OPERATORS for node in test.model.graph.node)
+    with contextlib.suppress(Exception):
+        runtime.load(path, where)
+        pairs = zip(test.expected, runtime.run(feed), strict=True)
+        return not any(difference(want, got, 1e-3, shapes_only=is_random) for want, got in pairs)
+    return False
+
+
+def verdict(tool: str, test: Test, path: str) -> str:
+    for stream in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    onnx.save(test.model, path)
+    with contextlib.suppress(Exception):  # a tool that fails leaves the model as it was
+        apply(tool, path)
+    feed = Runnable.of(ir.load(path), Path(path)).adapt(test.feed)
+    ranges = {name: ([list(x.shape)] * 3, [x.ravel().tolist()] * 3) for name, x in feed.items()}
+    if tensorrt.compile_model("tensorrt_rtx", path, [ranges]):
+        return "refused"
+    is_unchanged = onnx.load(path).graph.node == test.model.graph.node
+    return "built" if is_unchanged or any(is_right(test, path, feed, r) for r in (ORT, REFERENCE)) else "not right"
+
+
+def isolated(tool: str, test: Test) -> str:
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        try:
+            return pool.submit(verdict, tool, test, os.path.join(folder, "model.onnx")).result()
+        except (BrokenProcessPool, TypeError, ValueError, KeyError):
+            return "crashed"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("tools", nargs="+", choices=PRELOADED)
+    parser.add_argument("-k", default="", help="only the tests whose name matches this regular expression")
+    parser.add_argument("-v", "--verbose", action="store_true", help="list each test that does not pass")
+    args = parser.parse_args()
+    tests = [test for test in operator_tests() if re.search(args.k, test.name)]
+    tensorrt.start("tensorrt_rtx")
+    for tool in args.tools:
+        for module in ["onnxruntime", "onnx.reference", "polygraphy.tools.registry", *PRELOADED[tool]]:
+            importlib.import_module(module)
+        counts: Counter[str] = Counter()
+        for test in tests:
+            counts[found := isolated(tool, test)] += 1
+            if args.verbose and found != "built":
+                print(f"  {test.name}: {found}", flush=True)
+        print(f"{tool:9} {counts['built']:,} of {len(tests):,}  {dict(counts)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
