@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -57,6 +58,10 @@ def for_runtime() -> tuple[list[str], bytes]:
         return ONNXRUNTIME_LIBRARIES, b""
     import cloudpickle
 
+    for function in NUMPY_OPERATORS.values():
+        module = sys.modules.get(getattr(function, "__module__", ""))
+        if module is not None and module.__spec__ is None:  # a script, which that process cannot import
+            cloudpickle.register_pickle_by_value(module)
     return ONNXRUNTIME_LIBRARIES, cloudpickle.dumps(NUMPY_OPERATORS)
 
 

@@ -95,6 +95,8 @@ class Verifier:
                 second = self._attempt(repaired(), REFERENCE)
                 if second is not None and "`numpy` function of" in str(second):
                     raise PolyfixError(str(second))
+                if second is not None and custom.NUMPY_OPERATORS and _CANNOT_RUN.search(str(error)):
+                    return Check("original", Outcome.NOT_RUN, f"{REFERENCE} fails on it: {second}")
                 error = second and error
         except ChildTimeout as timeout:
             raise PolyfixError(f"The original model did not finish: {timeout}. --no-verify skips the run.") from None

@@ -12,6 +12,7 @@ from polyfix.targets.versions import Target
 
 # From here on, a plugin takes precedence over a local function of the same name.
 PLUGINS_OVER_FUNCTIONS = "trt>=10.7 rtx>=1.7"
+HOW_TO_LOAD = "Build it with polyfix-build-plugins, and give the library with --plugins"
 _NO_PLUGINS = "rtx<1.7 qnn"
 _DOMAIN_AS_NAMESPACE = "trt>=10.10 rtx"
 
@@ -53,11 +54,13 @@ class Plugins:
 
     def why_not(self, node: ir.Node) -> str:
         """For a node that only a plugin could serve and none does; empty for other nodes."""
-        if self._target.within("qnn") or node.op_type == "NonZero" or not self._is_looked_up(node):
+        if self._target.within("qnn") or not self._is_looked_up(node):
             return ""
         wanted = wanted_by(node)
         if self._target.within(_NO_PLUGINS):
             return f"{self._target} takes no plugins."
+        if node.op_type == "NonZero" and not node.domain:
+            return f"The plugin NonZero would serve. {HOW_TO_LOAD}."
         if namesakes := sorted(plugin for plugin in self.loaded if plugin.name == wanted.name):
             return f"It asks for the plugin {wanted}, and what is loaded is {' and '.join(map(str, namesakes))}."
         return f"It asks for the plugin {wanted}, which no library given with --plugins has."
