@@ -57,6 +57,9 @@ class Examination:
                 predicted = list(survey.refusals(work, model.graph))
             verdict = self._ask_compiler(work, cleanup)
             problems = list(self._problems(verdict, predicted))
+            if not problems and verdict.check.outcome == Outcome.FAILED:  # it compiles, and computes something else
+                wrong = Blocker("compiler", f"{target} fails on the model.", "", detail=verdict.check.detail)
+                problems = [Problem(wrong, bool(self._report.fixes) and self._report.ok)]
             diagnosis = self._report.diagnosis = Diagnosis(overview, verdict.check, problems)
             if narrow and problems and (after := self._job.verdict) and _is_mystery(after, self._report.blockers):
                 self._narrow(diagnosis, work, load_model(fixed), after, reproducer)
@@ -80,24 +83,26 @@ class Examination:
     def _problems(self, verdict: compiler.Verdict, predicted: Sequence[Blocker]) -> Iterator[Problem]:
         """A blocker counts as fixed only if the trial passed verification and left nothing at its node."""
         report, after = self._report, self._job.verdict
-        left = [blocker for blocker in report.blockers if blocker.misread or not verdict.built]
+        left = verdict.revise(report.blockers) if verdict.built else report.blockers
         stuck, listed = {blocker.node for blocker in left}, {(blocker.node, blocker.limit) for blocker in left}
         rules: dict[str, dict[str, None]] = defaultdict(dict)
         for fix in report.fixes:
             rules[fix.node][fix.rule] = None
         confirmed = after is not None and after.check.outcome == Outcome.PASSED
-        for blocker in verdict.revise([*predicted, *self._misdeclared(verdict, predicted)]):
+        for blocker in verdict.revise([*predicted, *self._misdeclared()]):
             if (blocker.node, blocker.limit) not in listed:
                 is_gone = blocker.limit != "compiler" or confirmed or blocker.node in rules
                 fixed = is_gone and not report.error and blocker.node not in stuck
-                made = rules.get(blocker.node) or [name for name in report.rules if _cures(name, blocker)]
+                here = rules.get(blocker.node, {})
+                curing = [
+                    name for name in report.rules if _cures(name, blocker) and (name in here or RULES[name].stage)
+                ]
+                made = curing or list(here)
                 yield Problem(blocker, fixed, tuple(made) if fixed else ())
         yield from (Problem(blocker, False) for blocker in left)
 
-    def _misdeclared(self, verdict: compiler.Verdict, predicted: Sequence[Blocker]) -> Iterator[Blocker]:
+    def _misdeclared(self) -> Iterator[Blocker]:
         """Faults of the model as a whole have no limit to find them: a rule that quotes a compiler's error does."""
-        if verdict.check.outcome == Outcome.FAILED and any(not blocker.misread for blocker in predicted):
-            return
         for fix in self._report.fixes:
             if (rule := RULES[fix.rule]).error and not rule.cures and rule.stage is Stage.DECLARATIONS:
                 cause = f'The compiler can fail on this with "{rule.error}".'
@@ -134,8 +139,7 @@ class Examination:
 
 
 def _cures(rule: str, blocker: Blocker) -> bool:
-    """Whole-model rules name tensors, so they are matched by their limits."""
-    return RULES[rule].stage is not None and any(limit.name == blocker.limit for limit in RULES[rule].cures)
+    return any(limit.name == blocker.limit for limit in RULES[rule].cures)
 
 
 def _is_mystery(verdict: compiler.Verdict, blockers: Sequence[Blocker]) -> bool:

@@ -98,9 +98,8 @@ class Extractor:
             if value.graph is self._model.graph and value.is_graph_input():
                 ranges |= {name: self._ranges[name] for name in {value.name} & self._ranges.keys() if name}
             elif shapes := self._shapes(value):
-                dims = [
-                    lo if lo == hi else f"from_{lo}_by_{usual}_to_{hi}" for lo, usual, hi in zip(*shapes, strict=True)
-                ]
+                formulas = self._general[value].shape or [None] * len(shapes[0])
+                dims = list(map(_dimension, formulas, *shapes))
                 declare(copy, Fact(self._points[0][value].dtype))
                 copy.shape, copy.const_value, ranges[copy.name or ""] = ir.Shape(dims), None, (shapes, None)
             else:
@@ -127,6 +126,13 @@ class Extractor:
         model.functions.clear()
         model.functions.update(called)
         return model
+
+
+def _dimension(formula: object, lo: int, usual: int, hi: int) -> int | str:
+    """An input's dimension keeps its name. TensorRT takes dimensions of one name as equal, so others go by size."""
+    if lo == hi:
+        return lo
+    return str(formula) if formula is not None and str(formula).isidentifier() else f"size_{lo}_{usual}_{hi}"
 
 
 def _point(shape: Sequence[int]) -> profile.Bounds:

@@ -12,11 +12,12 @@ import onnx_ir as ir
 from polyfix import graphs
 from polyfix.authoring import Rule, Stage, Workspace
 from polyfix.engine.splice import origin
-from polyfix.facts import Facts
+from polyfix.facts import Fact, Facts
 from polyfix.report.record import Box, Fix, Picture, Sketch
 
 MAX_NODES = 40
 _MAX_PORTS = 8
+_MAX_FORMULA = 16
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Album:
         """Call it while the old node is still in the graph."""
 
         def describe(value: ir.Value) -> str:
-            return str(facts[value])
+            return _proven(facts[value])
 
         gone = [_step(node, describe) for node in _going(old, nodes, changes)]
         made = [_step(node, describe) for node in nodes]
@@ -72,7 +73,7 @@ class _Snapshot:
         facts.learn_all(model.graph if is_valid else ())
 
         def describe(value: ir.Value) -> str:
-            return str(facts[value]) if is_valid else _declared(value)
+            return _proven(facts[value]) if is_valid else _declared(value)
 
         self.steps = {node: _step(node, describe) for node in graphs.walk(model.graph)}
         self._named: dict[str, list[ir.Node]] = defaultdict(list)
@@ -101,6 +102,14 @@ class _Snapshot:
         read = {value for step in steps for value in step.inputs}
         results = [value for step in steps for value in step.outputs if value not in read]
         return _sketch(steps, {value: self._texts[value] for value in results or filter(None, [tensor])})
+
+
+def _proven(fact: Fact) -> str:
+    """A long formula would crowd out the other dimensions."""
+    if not fact.shape:
+        return str(fact)
+    dims = [text if len(text := str(dim)) <= _MAX_FORMULA or text.isidentifier() else "?" for dim in fact.shape]
+    return str(Fact(fact.dtype)).replace("...", ",".join(dims))
 
 
 def _declared(value: ir.Value) -> str:

@@ -11,7 +11,7 @@ from graph_layout import SugiyamaLayout
 from polyfix.report.record import Box, OutputError, Sketch
 
 _CHARACTER, _LINE, _PADDING, _GAP, _MARGIN = 6.7, 13, 10, 22, 6
-_MAX_CHARACTERS = 36
+_MAX_CHARACTERS = 44
 _MAX_BARS = 14
 
 Point = tuple[float, float]

@@ -8,7 +8,13 @@ from collections.abc import Iterable
 
 from polyfix.report.record import Blocker, Check, Fix, Outcome, Problem, Report
 
-CHECK_TITLES = {"checker": "onnx.checker", "original": "Original runs", "outputs": "Outputs", "compiler": "Compiler"}
+CHECK_TITLES = {
+    "checker": "onnx.checker",
+    "original": "Original runs",
+    "outputs": "Outputs",
+    "compiler": "Compiler",
+    "plugins": "Plugins",
+}
 
 
 def count(number: int, noun: str) -> str:
