@@ -20,9 +20,9 @@ def first_overflow(subject: Subject, tensors: Mapping[str, Any], names: Iterable
     """The first of the named tensors that FP16 cannot hold. In a model with FP16 types, only those count."""
     for name in names:
         tensor = tensors.get(name)
-        if not isinstance(tensor, np.ndarray) or tensor.dtype != (np.float16 if subject.precision else np.float32):
+        if not isinstance(tensor, np.ndarray) or tensor.dtype != (np.float16 if subject.narrow_float else np.float32):
             continue
-        real = tensor[(widened(tensor) > _MASK_CONSTANT) & (bool(subject.precision) | np.isfinite(tensor))]
+        real = tensor[(widened(tensor) > _MASK_CONSTANT) & (bool(subject.narrow_float) | np.isfinite(tensor))]
         if (peak := float(np.abs(real).max(initial=0))) > FP16_MAX and (node := subject.computed[name].producer()):
             return f"FP16 overflow. {describe(node)} reaches {peak:.6g} on this input, and FP16 ends at {FP16_MAX:.0f}."
     return None

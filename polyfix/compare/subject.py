@@ -17,6 +17,7 @@ from polyfix.errors import PolyfixError, brief
 from polyfix.files import Draft, load_model
 
 _NARROW_FLOATS = {ir.DataType.BFLOAT16: "bf16", ir.DataType.FLOAT16: "fp16"}
+_QUANTIZERS = ("QuantizeLinear", "DynamicQuantizeLinear")  # one rounding that falls the other way moves a whole step
 
 
 def describe(node: ir.Node) -> str:
@@ -37,7 +38,13 @@ class Subject:
 
     @functools.cached_property
     def precision(self) -> str | None:
-        """Of the narrowest float that the model itself stores or casts to."""
+        """What the model's own types and operators limit it to."""
+        operators = {node.op_type for graph in graphs.all_graphs(self.model) for node in graph}
+        return self.narrow_float if operators.isdisjoint(_QUANTIZERS) else "int8"
+
+    @functools.cached_property
+    def narrow_float(self) -> str | None:
+        """The precision of the narrowest float that the model stores or casts to, if that is below FP32."""
         everywhere = graphs.all_graphs(self.model)
         types = {v.const_value.dtype for graph in everywhere for v in graph.initializers.values() if v.const_value}
         casts = (node for graph in everywhere for node in graph if node.op_type == "Cast")

@@ -96,6 +96,11 @@ class FrozenRunner(_Adapter):
         super().__init__(runner)
         self._frozen = frozen
 
+    def activate_impl(self) -> None:
+        super().activate_impl()
+        if unfed := [name for name in self._frozen if name not in self._own_inputs()]:
+            G_LOGGER.warning(f"{self.name} does not take the frozen inputs {unfed}, and keeps any defaults for them.")
+
     def get_input_metadata_impl(self) -> TensorMetadata:
         return TensorMetadata({name: entry for name, entry in self._own_inputs().items() if name not in self._frozen})
 

@@ -84,7 +84,7 @@ def _refused_nodes(source: Path | onnx.ModelProto) -> list[str]:
     if isinstance(source, Path):
         with contextlib.suppress(ChildError), Child("qnn", Options.timeout, Progress(G_LOGGER.info)) as child:
             refusals = child.call("compile_model", str(source))
-            return [f"  {operator} '{name}': {brief(why, 200)}" for name, operator, why in refusals if operator][:20]
+            return [f"  {op} {name or '(unnamed)'}: {brief(why, 200)}" for name, op, why in refusals if op][:20]
     return []
 
 

@@ -1,0 +1,160 @@
+import importlib.util
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from command import polygraphy, saved
+from harness import parse
+from polygraphy import config
+from polygraphy.backend.onnx import BytesFromOnnx, ModifyOutputs, OnnxFromPath
+from polygraphy.backend.onnxrt import OnnxrtRunner, SessionFromOnnx
+from polygraphy.exception import PolygraphyException
+
+from polyfix.extension.backend import FixedRunner, FixOnnx
+
+needs_rtx = pytest.mark.skipif(not importlib.util.find_spec("tensorrt_rtx"), reason="TensorRT-RTX is not installed")
+
+RTX = ("--polyfix", "--polyfix-target", "trt-rtx")
+SPLIT = """(float[B,T,8] x) => (float[B,T,8] y) <int64 half={4}, int64 i0={0}, int64 i1={1}> {
+    s = SplitToSequence<axis=-1>(x, half)
+    a = SequenceAt(s, i0)
+    b = SequenceAt(s, i1)
+    n = Neg(b)
+    y = Concat<axis=-1>(n, a)
+}"""
+MISH = "(float[B,8] x) => (float[B,8] y) { m = Mish(x) y = Neg(m) }"
+SQUEEZE_IF = """(float[B,4] x) => (float[?,?] y) <int64 zero={0}, int64 one={1}, int64[1] axes={0}> {
+    shape = Shape(x)
+    size = Gather(shape, zero)
+    single = Equal(size, one)
+    z = If(single) <then_branch = a () => (float[4] s) { s = Squeeze(x, axes) },
+                    else_branch = b () => (float[B,4] i) { i = Identity(x) }>
+    y = Relu(z)
+}"""
+
+
+def operators(path):
+    return [node.op_type for node in onnx.load(path).graph.node]
+
+
+def with_external_weights(path):
+    model = parse("(float[B,32] x) => (float[B,32] y) { p = MatMul(x, w) y = Mish(p) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(32, dtype=np.float32) * 2, "w"))
+    Path(path).parent.mkdir()
+    onnx.save(model, path, save_as_external_data=True, location="weights.bin")
+    return path
+
+
+@needs_rtx
+def test_the_profile_feeds_the_facts():
+    saved(SQUEEZE_IF, "m.onnx")
+    profile = ["--trt-min-shapes", "x:[2,4]", "--trt-opt-shapes", "x:[3,4]", "--trt-max-shapes", "x:[8,4]"]
+    done = polygraphy("convert", "m.onnx", *RTX, *profile, "--compute-capabilities", "8.9", "-o", "m.engine")
+    assert done.status == 0 and "exact within the profile" in done.text and "[(8, 9)]" in done.text
+    assert "min=[2, 4], opt=[3, 4], max=[8, 4]" in done.text
+
+
+@needs_rtx
+def test_external_weights_reach_the_engine():
+    model = with_external_weights("elsewhere/m.onnx")
+    assert polygraphy("convert", model, *RTX, "-o", "m.engine").status == 0
+    assert Path("m.engine").stat().st_size > 32 * 32 * 4
+
+
+@pytest.mark.parametrize("flags", [(), ("--save-external-data", "own.bin"), ("--external-data-dir", "elsewhere")])
+def test_an_onnx_file_is_written_with_its_weights(flags):
+    model = with_external_weights("elsewhere/m.onnx")
+    done = polygraphy("convert", model, "--polyfix", "--polyfix-target", "trt8.6", "-o", "new/fixed.onnx", *flags)
+    assert done.status == 0 and "Mish" not in operators("new/fixed.onnx")
+    assert Path("new/own.bin").exists() == ("own.bin" in flags)
+    (y,) = onnxruntime.InferenceSession("new/fixed.onnx").run(None, {"x": np.ones((1, 32), np.float32)})
+    np.testing.assert_allclose(y, 2 * np.tanh(np.log1p(np.exp(2))), rtol=1e-5)
+
+
+def test_marked_outputs_are_those_of_the_fixed_file():
+    flags = ("--polyfix", "--polyfix-target", "trt8.6", "--onnx-outputs", "m")
+    assert polygraphy("convert", saved(MISH, "m.onnx"), *flags, "-o", "fixed.onnx").status == 0
+    assert [output.name for output in onnx.load("fixed.onnx").graph.output] == ["m"]
+
+
+def test_blockers_give_status_3_and_advice_under_the_prefixed_flags():
+    flags = ("--polyfix", "--polyfix-target", "trt8.6")
+    flags += ("--polyfix-no-verify", "--polyfix-report", "report.json")
+    model = saved("(string[2] x) => (string[2] y) { y = StringNormalizer(x) }", "m.onnx")
+    done = polygraphy("convert", model, *flags, "-o", "fixed.onnx")
+    assert "StringNormalizer" in Path("report.json").read_text()
+    assert done.status == 3 and Path("fixed.onnx").exists()
+    assert "Not compared: --polyfix-no-verify" in done.text
+
+
+def test_without_the_flag_nothing_changes():
+    was_rtx = config.USE_TENSORRT_RTX
+    done = polygraphy("convert", saved(MISH, "m.onnx"), "-o", "copy.onnx")
+    assert done.status == 0 and "Target" not in done.text
+    assert Path("copy.onnx").read_bytes() == Path("m.onnx").read_bytes() and was_rtx == config.USE_TENSORRT_RTX
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["m.onnx", "--polyfix-fp16", "-o", "out.onnx"], "--polyfix-fp16 does nothing without --polyfix"),
+        (["m.engine", "--polyfix", "-o", "out.engine"], "needs an ONNX model"),
+        (["m.onnx", "--polyfix", "--polyfix-target", "qnn-htp", "-o", "out.engine"], "does not fit a TensorRT engine"),
+        (["m.onnx", "--polyfix", "--polyfix-target", "trt9", "-o", "out.onnx"], "Unknown target"),
+        (["gone.onnx", "--polyfix", "-o", "out.onnx"], "No such file"),
+        (["m.onnx", "--polyfix", "--polyfix-load", "gone.py", "-o", "out.onnx"], "Cannot load the script 'gone.py'"),
+        (["m.onnx", "--polyfix", "--input-shapes", "z:[1]", "-o", "out.onnx"], "'z', which is not an input"),
+    ],
+)
+def test_bad_input_is_named(arguments, message):
+    saved(MISH, "m.onnx")
+    done = polygraphy("convert", *arguments)
+    assert done.status == 1 and message in done.text and not list(Path().glob("out.*"))
+
+
+def test_a_script_registers_a_rule_once():
+    from polyfix.authoring import RULES
+
+    Path("mine.py").write_text(
+        "from polyfix.authoring import rule\n"
+        "@rule('Neg')\n"
+        "def negate_by_product(op, x):\n"
+        "    '''-x = x * -1'''\n"
+        "    return x * -1\n"
+    )
+    flags = ("--polyfix", "--polyfix-check", "none", "--polyfix-load", "mine.py", "--polyfix-load", "./mine.py")
+    try:
+        assert polygraphy("convert", saved(MISH, "m.onnx"), *flags, "-o", "fixed.onnx").status == 0
+    finally:
+        del RULES["negate-by-product"]
+    assert operators("fixed.onnx")[-1] == "Mul"
+
+
+def test_the_loader_is_lazy_runs_once_and_composes_with_polygraphy():
+    loads = []
+
+    def load():
+        loads.append(1)
+        return ModifyOutputs(OnnxFromPath("m.onnx"), outputs=["m"])()
+
+    fixed = FixOnnx(load, target="trt8.6")
+    runner = OnnxrtRunner(SessionFromOnnx(BytesFromOnnx(fixed)))
+    saved(MISH, "m.onnx")
+    with runner:
+        assert runner.infer({"x": np.full((1, 8), 30, np.float32)})["m"][0, 0] == 30
+    path = Path(fixed.path())
+    assert "Mish" not in operators(path) and fixed.report.ok and len(loads) == 1
+    del fixed, runner
+    assert not path.parent.exists()
+
+
+def test_a_narrowed_model_takes_and_gives_the_original_types():
+    fixed = FixOnnx(parse("(int64[2] x) => (int64[2] y) { y = Neg(x) }"), target="trt8.6")
+    assert fixed().graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.INT32
+    with FixedRunner(OnnxrtRunner(SessionFromOnnx(fixed.path)), fixed) as runner:
+        y = runner.infer({"x": np.int64([1, -5])})["y"]
+        assert y.dtype == np.int64 and y.tolist() == [-1, 5]
+        with pytest.raises(PolygraphyException, match="does not fit int32"):
+            runner.infer({"x": np.int64([1, 2**40])})
