@@ -1,0 +1,45 @@
+from harness import Case, assert_same_outputs, parse, prepare, rewrite, rule_tests, sample_feeds
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+
+def cell(kind, attributes, directions=1, layout=0):
+    rows = 2 * {"RNN": 1, "GRU": 3, "LSTM": 4}[kind]
+    state = f"float[B,{directions},2]" if layout else f"float[{directions},B,2]"
+    ports = [
+        "float[B,T,3] x" if layout else "float[T,B,3] x",
+        f"float[{directions},{rows},3] w, float[{directions},{rows},2] r, float[{directions},{2 * rows}] b, {state} h",
+    ]
+    more = ""
+    if kind == "LSTM":
+        ports.append(f"{state} c, float[{directions},6] p")
+        more = ", c, p"
+    attributes += ', direction="bidirectional"' * (directions == 2) + ", layout=1" * layout
+    call = f'{kind}<{attributes}>(x, w, r, b, "", h{more})'
+    return f"({', '.join(ports)}) => (float[?,?,?,?] y, {state} last) {{ y, last = {call} }}"
+
+
+SIZE = "hidden_size=2"
+TOP = {"scopes": ["top"]}
+CASES = [
+    Case("sequence-axis-first", cell("GRU", SIZE, layout=1), cell("GRU", SIZE), reference=True, **TOP),
+    Case("state-hidden-size", cell("RNN", 'direction="forward"'), cell("RNN", SIZE), reference=True, **TOP),
+    Case(
+        "split-directions",
+        cell("RNN", f'{SIZE}, activations=["LeakyRelu","LeakyRelu"], activation_alpha=[0.1,0.4]', 2),
+        cell("RNN", f'{SIZE}, activations=["Relu","Relu"]', 2),
+        scopes=["top", "function"],
+    ),
+    Case("uncouple-lstm-gates", cell("LSTM", f"{SIZE}, input_forget=1", 2), cell("LSTM", SIZE), **TOP),
+]
+test_rule = rule_tests(CASES)
+
+
+@settings(derandomize=True, deadline=None, max_examples=12)
+@given(st.sampled_from(["RNN", "GRU", "LSTM"]), st.lists(st.sampled_from(["Tanh", "Relu", "Sigmoid"]), min_size=6))
+def test_any_activations_keep_their_values(kind, names):
+    listed = ",".join(f'"{name}"' for name in names[: {"RNN": 2, "GRU": 4, "LSTM": 6}[kind]])
+    model = parse(cell(kind, f"{SIZE}, activations=[{listed}]", 2))
+    fixed = rewrite(model)
+    assert fixed.blockers == []
+    assert_same_outputs(model, fixed.model, sample_feeds(prepare(model).work)[1])
