@@ -1,0 +1,93 @@
+"""Shifts and bitwise operators as integer arithmetic."""
+
+from __future__ import annotations
+
+import functools
+import operator
+
+import numpy as np
+import onnx_ir as ir
+
+from polyfix.authoring import Site, Tensor, rule
+from polyfix.rules.support.blocks import INT64, floor_divide
+from polyfix.targets.tensorrt.operators import missing_operator
+
+_FUNCTIONS = {"BitwiseAnd": operator.and_, "BitwiseOr": operator.or_, "BitwiseXor": operator.xor}
+_DIGIT_BITS = 4
+
+
+def _carrier(dtype: ir.DataType) -> ir.DataType:
+    """The signed type to compute in. It holds each value, except that UINT64 is carried as its bits."""
+    return INT64 if dtype.bitwidth == 64 or dtype == ir.DataType.UINT32 else ir.DataType.INT32
+
+
+def _has_sign_bit(dtype: ir.DataType) -> bool:
+    return dtype.is_signed() or dtype.bitwidth == 64
+
+
+def _powers(dtype: ir.DataType, exponents: list[int]) -> np.ndarray:
+    """Powers of two, which wrap around as the carrier does."""
+    return np.array([2**exponent % 2**64 for exponent in exponents], np.uint64).astype(_carrier(dtype).numpy())
+
+
+@rule("BitwiseNot", cures=missing_operator)
+def bitwise_not_by_subtraction(op: Site, x: Tensor) -> Tensor:
+    """~x = ones - x, where `ones` has every bit set."""
+    ones = -1 if _has_sign_bit(x.dtype) else 2**x.dtype.bitwidth - 1
+    return (ones - x.cast(_carrier(x.dtype))).cast(x.dtype)
+
+
+@rule("BitwiseAnd", cures=missing_operator, order=-1)
+def low_bits_by_mod(op: Site, a: Tensor, b: Tensor) -> Tensor | None:
+    """x & (2**k - 1) = x mod 2**k, for a constant mask."""
+    carrier = _carrier(a.dtype)
+    for x, mask in ((a, b), (b, a)):
+        if mask.fact.is_followed and mask.fact.value is not None:
+            items = mask.constant.ravel().tolist()
+            if all(0 <= item < 2 ** (carrier.bitwidth - 2) and not item & (item + 1) for item in items):
+                return op.Mod(x.cast(carrier), mask.constant.astype(carrier.numpy()) + 1).cast(a.dtype)
+    return None
+
+
+@rule(*_FUNCTIONS, cures=missing_operator)
+def bitwise_by_table(op: Site, a: Tensor, b: Tensor) -> Tensor:
+    """Looks up each pair of hexadecimal digits in a table of 256 results, and adds the digits up.
+
+    Holds for the whole range of each integer type. The digits take one element for every four bits.
+    """
+    dtype, base, rank = a.dtype, 2**_DIGIT_BITS, max(a.rank, b.rank)
+    weights = _powers(dtype, list(range(0, dtype.bitwidth, _DIGIT_BITS)))
+
+    def digits(x: Tensor) -> Tensor:
+        return op.Mod(floor_divide(op, op.Unsqueeze(x.cast(_carrier(dtype)), axes=[x.rank]), weights), base)
+
+    table = _FUNCTIONS[op.view.operator](*np.divmod(np.arange(base * base), base))
+    found = op.Gather(op.const(table, _carrier(dtype)), digits(a) * base + digits(b))
+    *parts, top = (op.Gather(found, op.const(index), axis=rank) for index in range(len(weights)))
+    if _has_sign_bit(dtype):
+        top = op.Where(top < base // 2, top, top - base)
+    return functools.reduce(lambda total, part: total * base + part, reversed(parts), top).cast(dtype)
+
+
+@rule("BitShift", cures=missing_operator)
+def shift_by_arithmetic(op: Site, x: Tensor, by: Tensor, *, direction: str) -> Tensor:
+    """x << k = x * 2**k with wrap-around, and x >> k = floor(x / 2**k).
+
+    A shift that is negative, or of the type's width or more, leaves only the sign.
+    """
+    dtype, carrier, width = x.dtype, _carrier(x.dtype), x.dtype.bitwidth
+    x, by = x.cast(carrier), by.cast(carrier)
+    by = op.Where((by < 0) | (by > width), width, by)
+    if direction == "LEFT":
+        y = x * op.Gather(op.const(_powers(dtype, [*range(width), 64])), by)
+        if width < carrier.bitwidth:
+            half = 2 ** (width - 1) * dtype.is_signed()
+            y = op.Mod(y + half, 2**width) - half
+        return y.cast(dtype)
+    widest = carrier.bitwidth - 2  # the next power does not fit
+    y = floor_divide(op, x, op.Gather(op.const(_powers(dtype, [min(k, widest) for k in range(width + 1)])), by))
+    if width > widest:
+        y = op.Where(by > widest, -(x < 0).cast(carrier), y)
+    if dtype == ir.DataType.UINT64:  # zeros come in, and not the sign
+        y += (x < 0).cast(carrier) * op.Gather(op.const(_powers(dtype, list(range(64, -1, -1)))), by)
+    return y.cast(dtype)

@@ -1,0 +1,141 @@
+"""Pooling and its inverses, one axis at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+from polyfix.authoring import Grade, Site, Tensor, rule
+from polyfix.facts import Dim, symbolic
+from polyfix.rules.support.blocks import (
+    FLOAT,
+    full,
+    gather_windows,
+    is_inside,
+    positions,
+    reshape,
+    transpose,
+    unsqueeze,
+    widened,
+    within_budget,
+)
+from polyfix.rules.windows import Window, windows
+from polyfix.targets.tensorrt.modes import norm_order, pool_dilation, pool_indices, pool_rank
+from polyfix.targets.tensorrt.operators import missing_operator
+
+MAX_OVERLAP = 64
+
+
+def _taps(op: Site, x: Tensor, kernel: Sequence[int]) -> Iterator[tuple[int, Window, Tensor]]:
+    """From the last axis to the first: the axis, its window, and the index of each tap at each place."""
+    op.require(x.rank < 8, "it would need a tensor of rank 9")
+    for axis, window in reversed(list(enumerate(windows(op, x.shape[2:], kernel), 2))):
+        within_budget(op, math.ceil(window.kernel / window.stride), MAX_OVERLAP, "overlapping windows")
+        starts = positions(op, window.count, after=1) * window.stride - window.before
+        yield axis, window, starts + list(range(0, window.extent, window.dilation))
+
+
+def _masked(op: Site, x: Tensor, axis: int, index: Tensor, is_real: Tensor, filler: float) -> Tensor:
+    return op.Where(unsqueeze(op, is_real, after=x.rank - axis - 1), gather_windows(op, x, axis, index), filler)
+
+
+def _sum(op: Site, x: Tensor, axis: int, index: Tensor, is_real: Tensor) -> Tensor:
+    return op.ReduceSum(_masked(op, x, axis, index, is_real, 0), axes=[axis + 1], keepdims=0)
+
+
+@rule("MaxPool", cures=pool_indices, order=-1)
+def drop_pool_indices(op: Site, x: Tensor) -> Tensor | None:
+    """Drops an Indices output that nothing reads."""
+    if op.view.uses_output(1):
+        return None
+    return op.MaxPool(x, **{name: op.view.attr(name) for name in op.node.attributes})
+
+
+@rule("MaxPool", cures=[pool_dilation, pool_indices, pool_rank])
+def max_pool_by_gather(op: Site, x: Tensor, *, kernel_shape: list[int], storage_order: int = 0) -> list[Tensor]:
+    """Gathers each window's taps and takes their maximum, along one axis after the other.
+
+    Indices are those of the first maximum. At most 64 windows overlap along an axis.
+    """
+    y, total = x if x.dtype.is_floating_point() else x.cast(FLOAT), symbolic.product(x.shape)
+    origin = reshape(op, positions(op, total), x.shape) if op.view.uses_output(1) else None
+    for axis, window, index in _taps(op, x, kernel_shape):
+        is_real = is_inside(index, window.size)
+        taps = _masked(op, y, axis, index, is_real, -math.inf)
+        y = op.ReduceMax(taps, axes=[axis + 1], keepdims=0)
+        if origin is not None:
+            is_best = unsqueeze(op, is_real, after=x.rank - axis - 1) & ~(taps < op.Unsqueeze(y, axes=[axis + 1]))
+            candidates = op.Where(is_best, gather_windows(op, origin, axis, index), total)
+            origin = op.ReduceMin(candidates, axes=[axis + 1], keepdims=0)
+    if origin is None:
+        return [y.cast(x.dtype)]
+    if storage_order:
+        numbers = reshape(op, positions(op, total), [*x.shape[:2], *x.shape[:1:-1]])
+        origin = op.Gather(reshape(op, transpose(op, numbers, [0, 1, *range(x.rank - 1, 1, -1)]), [total]), origin)
+    return [y.cast(x.dtype), origin]
+
+
+@rule("AveragePool", cures=[pool_dilation, pool_rank])
+def average_pool_by_gather(op: Site, x: Tensor, *, kernel_shape: list[int], count_include_pad: int = 0) -> Tensor:
+    """Gathers each window's taps and takes their mean, along one axis after the other.
+
+    At most 64 windows overlap along an axis. With `count_include_pad`, a tap that `ceil_mode` puts one
+    place past the padding counts, as in ONNX's own tests. Further out runtimes disagree, and it declines.
+    """
+    y = widened(x)
+    for axis, window, index in _taps(op, x, kernel_shape):
+        is_real = is_inside(index, window.size)
+        y = _sum(op, y, axis, index, is_real)
+        if count_include_pad:
+            op.require(window.most_overhang < 2, "runtimes disagree on the mean of a window that overhangs the padding")
+            y /= window.kernel
+        else:
+            count = op.Max(op.ReduceSum(is_real.cast(y.dtype), axes=[1], keepdims=0), 1)
+            y /= unsqueeze(op, count, after=x.rank - axis - 1)
+    return y.cast(x.dtype)
+
+
+@rule("LpPool", cures=[norm_order, pool_dilation, pool_rank], grade=Grade.ROUNDING, tolerance=1e-5)
+def lp_pool_by_gather(op: Site, x: Tensor, *, kernel_shape: list[int], p: int) -> Tensor:
+    """sum(|x| ** p) ** (1 / p) over each window's gathered taps. At most 64 windows overlap along an axis."""
+    op.require(p > 0, "`p` is not positive")
+    y = op.Pow(op.Abs(widened(x)), op.const(p, widened(x).dtype))
+    for axis, window, index in _taps(op, x, kernel_shape):
+        y = _sum(op, y, axis, index, is_inside(index, window.size))
+    return op.Pow(y, op.const(1 / p, y.dtype)).cast(x.dtype)
+
+
+@rule("MaxUnpool", cures=missing_operator)
+def max_unpool_by_scatter(
+    op: Site, x: Tensor, indices: Tensor, output_shape: Tensor | None, *, kernel_shape: list[int]
+) -> Tensor:
+    """Scatters the values into zeros, at their indices into the flattened output."""
+    dims: list[Dim] = list(x.shape[:2])
+    for each in windows(op, x.shape[2:], kernel_shape):
+        dims.append((each.size - 1) * each.stride + each.kernel - each.before - each.after)
+    if output_shape is not None:
+        dims = output_shape.fact.items()
+    count, zeros = symbolic.product(x.shape), full(op, [symbolic.product(dims)], 0, x.dtype)
+    return reshape(op, op.ScatterElements(zeros, reshape(op, indices, [count]), reshape(op, x, [count])), dims)
+
+
+@rule("Col2Im", cures=missing_operator)
+def col2im_by_gather(op: Site, x: Tensor, image_shape: Tensor, *, block_shape: list[int]) -> Tensor:
+    """Each pixel gathers and adds the entries of the blocks that cover it, along one axis after the other.
+
+    `block_shape` is a constant, of at most three axes. At most 64 blocks overlap along an axis.
+    """
+    axes, rank = windows(op, image_shape.fact.items(), block_shape), len(block_shape)
+    op.require(rank <= 3, "it has more than three spatial axes")
+    channels = symbolic.floor_divide(x.shape[1], math.prod(block_shape))
+    y = reshape(op, widened(x), [x.shape[0], channels, *block_shape, *(each.count for each in axes)])
+    y = transpose(op, y, [0, 1, *(axis + 2 + offset for axis in range(rank) for offset in (0, rank))])
+    y = reshape(op, y, [x.shape[0], channels, *(each.kernel * each.count for each in axes)])
+    for axis, each in enumerate(axes, 2):
+        overlap = within_budget(op, math.ceil(each.extent / each.stride), MAX_OVERLAP, "overlapping blocks")
+        pixel = positions(op, each.size, after=1) + each.before
+        block = pixel / each.stride - list(range(overlap))
+        offset = pixel - block * each.stride
+        is_real = is_inside(block, each.count) & (offset < each.extent) & op.Equal(op.Mod(offset, each.dilation), 0)
+        y = _sum(op, y, axis, offset / each.dilation * each.count + block, is_real)
+    return y.cast(x.dtype)

@@ -1,0 +1,109 @@
+"""TopK of any size, and Unique."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from polyfix.authoring import Builder, Site, Tensor, rule
+from polyfix.facts import Dim, symbolic
+from polyfix.rules.support.blocks import INT64, cut, full, move_axis, positions, reshape, widened, within_budget
+from polyfix.targets.limits import TENSORRT
+from polyfix.targets.tensorrt.modes import MAX_TOP_K, top_k_too_large
+from polyfix.targets.tensorrt.operators import missing_operator
+
+MAX_SORTED = 8 * MAX_TOP_K
+MAX_COMPARISONS = 2**26
+
+INT32 = ir.DataType.INT32
+
+
+def _k(op: Site) -> Dim:
+    return (op.view.formulas("K") or [op.view.attr("k")])[0]
+
+
+@rule("TopK", cures=top_k_too_large)
+def top_k_in_rounds(op: Site, x: Tensor, *, axis: int, largest: int = 1) -> list[Tensor]:
+    """Takes the best 3,840 elements, removes them, and repeats.
+
+    They are removed and not masked, so infinities and ties keep their order. K is at most 30,720.
+    """
+    values, indices = top_k(op, move_axis(op, x, axis, -1), _k(op), largest=largest)
+    return [move_axis(op, values, -1, axis), move_axis(op, indices, -1, axis)]
+
+
+@rule("TopK", error=top_k_too_large.error)
+def dynamic_top_k_in_rounds(op: Site, x: Tensor, *, axis: int, largest: int = 1) -> list[Tensor] | None:
+    """As `top-k-in-rounds`, for a dynamic K that can pass 3,840 and is provably at most 30,720."""
+    least, most = symbolic.bounds(_k(op))
+    if not (op.target.within(TENSORRT) and least <= MAX_TOP_K < most <= MAX_SORTED):
+        return None
+    return top_k_in_rounds(op, x, axis=axis, largest=largest)
+
+
+def top_k(op: Builder, x: Tensor, k: Dim, *, largest: int) -> tuple[Tensor, Tensor]:
+    """Along the last axis. Where a dynamic K runs out early, each later round takes one element, which is cut off."""
+    most = within_budget(op, k, MAX_SORTED, "sorted elements")
+    if most <= MAX_TOP_K:
+        return op.TopK(x, [k], axis=-1, largest=largest, outputs=2)
+    (*rows, length), last = x.shape, x.rank - 1
+    rest, origin, found = x, op.Expand(positions(op, length), list(x.shape)), []
+    for done in range(0, most, MAX_TOP_K):
+        count = symbolic.maximum(symbolic.minimum(k - done, MAX_TOP_K), 1)
+        _, best = op.TopK(rest, [count], axis=last, largest=largest, outputs=2)
+        found.append(op.GatherElements(origin, best, axis=last))
+        if done + MAX_TOP_K < most:
+            place = op.Expand(positions(op, length), [*rows, length])
+            taken = op.ScatterElements(place * 0, best, best * 0 + 1, axis=last)
+            so_far = op.CumSum(taken, op.const(last))
+            moved_to = op.Where(taken > 0, so_far + (length - count - 1), place - so_far)
+            length = symbolic.maximum(length - count, 1)
+            kept = cut(op, op.ScatterElements(place, moved_to, place, axis=last), 0, length, last)
+            rest, origin = op.GatherElements(rest, kept, axis=last), op.GatherElements(origin, kept, axis=last)
+    indices = cut(op, op.Concat(*found, axis=last), 0, k, last)
+    return op.GatherElements(x, indices, axis=last), indices
+
+
+def compact(op: Builder, slots: Tensor, is_kept: Tensor, length: Dim) -> Tensor:
+    """The positions of a vector's kept elements, each at its slot. How many there are depends on the data."""
+    slots = op.Where(is_kept, slots, length)
+    placed = op.ScatterElements(full(op, [length + 1], 0), slots, positions(op, length))
+    # TensorRT would take a ReduceSum for shape arithmetic, and demand all that leads to it on the host.
+    running = op.CumSum(op.Concat(op.const([0], INT32), is_kept.cast(INT32), axis=0), op.const(0))
+    return cut(op, placed, 0, op.Gather(running, [length]).cast(INT64))
+
+
+@rule("Unique", cures=missing_operator)
+def unique_by_comparison(op: Site, x: Tensor, *, axis: int | None, sorted: int) -> list[Tensor]:
+    """Compares each element, or slice along `axis`, with each other one, and keeps the first of its kind.
+
+    The number of results still depends on the data. The budget is 67,108,864 comparisons: 8,192 elements.
+    """
+    if axis is None:
+        x, axis = reshape(op, x, [symbolic.product(x.shape)]), 0
+    moved = move_axis(op, x, axis, 0)
+    count, width = moved.shape[0], symbolic.product(moved.shape[1:])
+    within_budget(op, count * count * width, MAX_COMPARISONS, "comparisons")
+    is_same, comes_after = _compare_rows(op, reshape(op, moved, [count, width]))
+    place = positions(op, count).cast(INT32)
+    first = op.ReduceMin(op.Where(is_same, place, count), axes=[1], keepdims=0)
+    is_first = op.Equal(first, place)
+    if not sorted:
+        comes_after = op.Unsqueeze(first, axes=[1]) > place
+    inverse = op.ReduceSum((comes_after & is_first).cast(INT32), axes=[1], keepdims=0).cast(INT64)
+    indices = compact(op, inverse, is_first, count)
+    counts = op.ReduceSum(is_same.cast(INT32), axes=[1], keepdims=0).cast(INT64)
+    return [op.Gather(x, indices, axis=axis), indices, inverse, op.Gather(counts, indices)]
+
+
+def _compare_rows(op: Builder, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Whether row i equals row j, and whether it comes after it. NaN equals NaN, and comes last."""
+    count, width = rows.shape
+    rows = rows.cast(INT32) if rows.dtype == ir.DataType.BOOL else widened(rows)
+    a, b = op.Unsqueeze(rows, axes=[1]), op.Unsqueeze(rows, axes=[0])
+    is_greater = (a > b) | (op.IsNaN(a) & ~op.IsNaN(b)) if rows.dtype.is_floating_point() else a > b
+    if width == 1:
+        comes_after = reshape(op, is_greater, [count, count])
+    else:
+        column = op.ReduceMin(op.Where(is_greater, positions(op, width).cast(INT32), width), axes=[2], keepdims=0)
+        comes_after = column < op.Transpose(column, perm=[1, 0])
+    return ~(comes_after | op.Transpose(comes_after, perm=[1, 0])), comes_after

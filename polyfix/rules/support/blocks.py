@@ -1,0 +1,103 @@
+"""Small graphs that rules of several families are made of. Sizes are `Dim`s, so all of them work on dynamic shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from polyfix.authoring import Builder, Tensor
+from polyfix.facts import Dim, symbolic
+
+INT64, FLOAT = ir.DataType.INT64, ir.DataType.FLOAT
+
+
+def within_budget(op: Builder, size: Dim, budget: int, what: str) -> int:
+    """The most that `size` can be. Declines unless that is provably within the budget."""
+    least, most = symbolic.bounds(size)
+    if least <= budget and most >= symbolic.MAX_INPUT_DIM:
+        op.decline(f"nothing bounds its {what}, and the budget is {budget:,} (--trt-max-shapes gives a bound)")
+    op.require(most <= budget, f"{most:,} {what} are past its budget of {budget:,}")
+    return most
+
+
+def reshape(op: Builder, x: Tensor, dims: Sequence[Dim]) -> Tensor:
+    """To exactly these dimensions, also where one of them is 0."""
+    if x.fact.shape == tuple(dims):
+        return x
+    may_be_empty = any(symbolic.bounds(dim)[0] <= 0 for dim in dims)
+    return op.Reshape(x, list(dims), allowzero=1 if may_be_empty else None)
+
+
+def transpose(op: Builder, x: Tensor, order: Sequence[int]) -> Tensor:
+    return x if list(order) == sorted(order) else op.Transpose(x, perm=list(order))
+
+
+def move_axis(op: Builder, x: Tensor, source: int, destination: int) -> Tensor:
+    order = list(range(x.rank))
+    order.insert(destination % x.rank, order.pop(source))
+    return transpose(op, x, order)
+
+
+def unsqueeze(op: Builder, x: Tensor, before: int = 0, after: int = 0) -> Tensor:
+    """With this many new axes in front and behind."""
+    axes = [*range(before), *range(before + x.rank, before + x.rank + after)]
+    return op.Unsqueeze(x, axes=axes) if axes else x
+
+
+def cut(op: Builder, x: Tensor, start: Dim | Tensor, stop: Dim | Tensor, axis: int = 0) -> Tensor:
+    """`x[start:stop]` along an axis. A tensor among the ends is a vector of one element."""
+    return op.Slice(x, [start], [stop], [axis])
+
+
+def positions(op: Builder, count: Dim | Tensor, after: int = 0) -> Tensor:
+    """0, 1, ..., count - 1 as INT64, with `after` axes of size 1 behind."""
+    return unsqueeze(op, op.Range(op.const(0), op.dims(count), op.const(1)), after=after)
+
+
+def full(op: Builder, dims: Sequence[Dim], value: float, dtype: ir.DataType = INT64) -> Tensor:
+    return op.Expand(op.const(value, dtype), list(dims))
+
+
+def clamp(op: Builder, x: Tensor, low: Dim | float | Tensor, high: Dim | float | Tensor) -> Tensor:
+    return op.Min(op.Max(x, low), high)
+
+
+def widened(x: Tensor) -> Tensor:
+    """A 16-bit float as FP32, for sums and formulas that would lose too much in it."""
+    return x.cast(FLOAT) if x.dtype in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16) else x
+
+
+def floor_divide(op: Builder, x: Tensor, by: Tensor | Dim | np.ndarray) -> Tensor:
+    """Of integers. Div rounds toward zero."""
+    return (x - op.Mod(x, by)) / by
+
+
+def scan(
+    op: Builder,
+    x: Tensor,
+    combine: Callable[[Tensor, Tensor], Tensor],
+    *,
+    axis: int,
+    length: Dim,
+    longest: int,
+    keys: Tensor | None = None,
+) -> Tensor:
+    """Running totals along an axis, in log2(`longest`) steps. With `keys`, each run of equal keys starts anew."""
+    place, behind = positions(op, length), x.rank - axis - 1
+    for level in range(max(longest - 1, 0).bit_length()):
+        earlier, joins = op.Max(place - 2**level, 0), place > 2**level - 1
+        if keys is not None:
+            joins &= op.Equal(op.Gather(keys, earlier), keys)
+        x = op.Where(unsqueeze(op, joins, after=behind), combine(op.Gather(x, earlier, axis=axis), x), x)
+    return x
+
+
+def gather_windows(op: Builder, x: Tensor, axis: int, index: Tensor) -> Tensor:
+    """Puts the two axes of `index` in place of `axis`. An index out of range reads the nearest end."""
+    return op.Gather(x, clamp(op, index, 0, x.shape[axis] - 1), axis=axis)
+
+
+def is_inside(index: Tensor, size: Dim) -> Tensor:
+    return (index > -1) & (index < size)
