@@ -19,6 +19,8 @@ from polyfix.facts.fact import declare
 from polyfix.facts.schemas import Signature
 
 INT64 = ir.DataType.INT64
+# Until this opset, operators such as Min, Less and Relu were still gaining the integer types.
+_INTEGER_OPSET = 14
 
 
 class Decline(Exception):
@@ -85,8 +87,18 @@ class Builder:
         if signature is not None and not domain and len(given) > signature.schema.max_input:
             raise NeedsOpset(f"{op_type} with {len(given)} inputs", _opset_with(op_type, self.work.opset, len(given)))
         values = [self._input(signature, given, index) for index in range(len(given))]
+        if signature is not None and not domain and self.work.opset < _INTEGER_OPSET:
+            self._check_types(op_type, signature, values)
         results = self.add(ir.Node(domain, op_type, values, attributes, num_outputs=outputs or 1))
         return results if outputs else results[0]
+
+    def _check_types(self, op_type: str, signature: Signature, values: Sequence[ir.Value | None]) -> None:
+        for index, value in enumerate(values):
+            if value is None or (dtype := self.facts[value].dtype) is None or _takes(signature, index, dtype):
+                continue
+            for opset in range(self.work.opset + 1, _INTEGER_OPSET + 1):
+                if (later := schemas.signature("", op_type, opset)) is not None and _takes(later, index, dtype):
+                    raise NeedsOpset(f"{op_type} on {dtype.name}", opset)
 
     def add(self, node: ir.Node) -> list[Tensor]:
         self.nodes.append(node)
@@ -187,6 +199,10 @@ class Builder:
         for old, new in zip(node.outputs, made.outputs, strict=True):
             new.name = "" if old.name == "" else None
         return results
+
+
+def _takes(signature: Signature, index: int, dtype: ir.DataType) -> bool:
+    return f"tensor({dtype.name.lower()})" in signature.allowed_types[signature.type_of_input(index)]
 
 
 def _has_formula(item: Any) -> bool:
