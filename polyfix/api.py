@@ -57,6 +57,7 @@ def fix(
         else:
             with tempfile.TemporaryDirectory(prefix="polyfix-") as folder:
                 job.run(path := Path(folder, "fixed.onnx"))
+                job.report.forget(path)
                 fixed = _surgeon().import_onnx(onnx.load(path)) if _is_graph(model) else onnx.load(path)
     except VerificationError as error:
         job.report.error = str(error)

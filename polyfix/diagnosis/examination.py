@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from polyfix import graphs, profile
 from polyfix.authoring import RULES, Stage, Workspace
-from polyfix.checks import compiler
+from polyfix.checks import compiler, plugins
 from polyfix.checks.samples import Sampler
 from polyfix.diagnosis import survey
 from polyfix.diagnosis.reduction import Reducer
@@ -46,13 +46,12 @@ class Examination:
                 self._job.run(fixed)
             except VerificationError as error:
                 self._report.error = str(error)
+            self._report.forget(fixed)
             with paused_collector():
-                model, target = (
-                    load_model(self._source),
-                    choose_target(self._options.target, no_bool=self._options.no_bool),
-                )
-                overview = survey.overview(model, target)
-                work = Workspace(model, target, self._options, profile.for_run(model, self._options))
+                options, model = self._options, load_model(self._source)
+                target = choose_target(options.target, no_bool=options.no_bool)
+                overview, loaded = survey.overview(model, target), plugins.loaded_plugins(target, options, Progress())
+                work = Workspace(model, target, options, profile.for_run(model, options), loaded)
                 Rewriter(work).repair_declarations()
                 predicted = list(survey.refusals(work, model.graph))
             verdict = self._ask_compiler(work, cleanup)
@@ -84,21 +83,26 @@ class Examination:
         """A blocker counts as fixed only if the trial passed verification and left nothing at its node."""
         report, after = self._report, self._job.verdict
         left = verdict.revise(report.blockers) if verdict.built else report.blockers
-        stuck, listed = {blocker.node for blocker in left}, {(blocker.node, blocker.limit) for blocker in left}
+        found = verdict.revise([*predicted, *self._misdeclared()])
+        stuck = {blocker.node for blocker in left}
+        left, residues = _split_residues(left, found)
+        listed = {(blocker.node, blocker.limit) for blocker in left}
         rules: dict[str, dict[str, None]] = defaultdict(dict)
         for fix in report.fixes:
             rules[fix.node][fix.rule] = None
         confirmed = after is not None and after.check.outcome == Outcome.PASSED
-        for blocker in verdict.revise([*predicted, *self._misdeclared()]):
-            if (blocker.node, blocker.limit) not in listed:
-                is_gone = blocker.limit != "compiler" or confirmed or blocker.node in rules
-                fixed = is_gone and not report.error and blocker.node not in stuck
-                here = rules.get(blocker.node, {})
-                curing = [
-                    name for name in report.rules if _cures(name, blocker) and (name in here or RULES[name].stage)
-                ]
-                made = curing or list(here)
-                yield Problem(blocker, fixed, tuple(made) if fixed else ())
+        for blocker in found:
+            if (blocker.node, blocker.limit) in listed:
+                continue
+            here = rules.get(blocker.node, {})
+            curing = [name for name in report.rules if _cures(name, blocker) and (name in here or RULES[name].stage)]
+            made = tuple(curing or here)
+            is_gone = blocker.limit != "compiler" or confirmed or bool(here)
+            if is_gone and not report.error and blocker.node not in stuck:
+                yield Problem(blocker, True, made)
+            else:
+                reasons = (f"{', '.join(made) or 'its rewrite'}: {each}" for each in residues.get(blocker.node, ()))
+                yield Problem(dataclasses.replace(blocker, declined=tuple(reasons)), False)
         yield from (Problem(blocker, False) for blocker in left)
 
     def _misdeclared(self) -> Iterator[Blocker]:
@@ -136,6 +140,19 @@ class Examination:
                 source = provenance.source(part.nodes[0])
                 found = dataclasses.replace(problem.blocker, node=name, operator=operator, source=source)
                 diagnosis.problems[index] = dataclasses.replace(problem, blocker=found)
+
+
+def _split_residues(left: Sequence[Blocker], found: Sequence[Blocker]) -> tuple[list[Blocker], dict[str, list[str]]]:
+    """Blockers at nodes that a rule made are not in the user's model: they say why the one that is there stays."""
+    operators = {blocker.node: blocker.operator for blocker in found if blocker.node}
+    own: list[Blocker] = []
+    residues: dict[str, list[str]] = defaultdict(list)
+    for blocker in left:
+        if operators.get(blocker.node, blocker.operator) == blocker.operator:
+            own.append(blocker)
+        elif (reason := f"it leaves {blocker.operator}. {blocker.cause}") not in residues[blocker.node]:
+            residues[blocker.node].append(reason)
+    return own, residues
 
 
 def _cures(rule: str, blocker: Blocker) -> bool:

@@ -60,13 +60,15 @@ def refusals(work: Workspace, nodes: Iterable[ir.Node]) -> Iterator[Blocker]:
     """In all bodies, and in each call of a local function under the names that inlining it would give."""
     work.facts.learn_all(nodes)
     for node in graphs.walk(nodes):
-        view = NodeView(node, work.facts)
+        view, function = NodeView(node, work.facts), work.model.functions.get(node.op_identifier())
+        if work.plugins.match(node, is_call=function is not None):
+            continue
         for refusal in work.limits.refusals(view):
             limit, finding = refusal.limit, refusal.finding
             where = graphs.label(node), view.operator, finding.detail
             advice, source = finding.advice or limit.advice, provenance.source(node)
             yield Blocker(limit.name, limit.cause, *where, advice, misread=limit.misread, source=source)
-        if node.domain and (function := work.model.functions.get(node.op_identifier())):
+        if node.domain and function:
             body, _ = graphs.instantiate(function, node)
             for inner in graphs.walk(body):
                 inner.name = f"{graphs.label(node)}/{graphs.label(inner)}"

@@ -6,6 +6,7 @@ import argparse
 import importlib.util
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from polygraphy import config
@@ -56,7 +57,12 @@ class FlagArgs(FixArgs):
         self.enabled: bool = args.polyfix
         if not self.enabled and (flags := internals.given_flags(self, args)):
             G_LOGGER.critical(f"{flags[0]} does nothing without --polyfix.")
+        for library in self.options["plugins"] if self.enabled else ():
+            if not os.path.isfile(library):
+                G_LOGGER.critical(f"The plugin library '{library}' does not exist. --polyfix needs its path.")
         kind = self.arg_groups[ModelArgs].model_type
+        if self.enabled and kind == "ckpt" and any(Path(self.arg_groups[ModelArgs].path).rglob("*.onnx")):
+            G_LOGGER.critical("--polyfix takes one model. For a folder: polygraphy surgeon polyfix-sanitize")
         if self.enabled and not (kind and (kind.is_onnx() or kind.is_tf())):
             G_LOGGER.critical(
                 f"--polyfix needs an ONNX model, and got {f'one of the type {kind}' if kind else 'none'}."
@@ -69,6 +75,9 @@ class FlagArgs(FixArgs):
         if wanted and "POLYGRAPHY_USE_TENSORRT_RTX" not in os.environ and not config.USE_TENSORRT_RTX:
             internals.select_tensorrt(rtx=True)
             self.arg_groups[TrtConfigArgs].parse(args)  # it reads some flags for TensorRT-RTX only
+        module = "tensorrt_rtx" if config.USE_TENSORRT_RTX else "tensorrt"
+        if not getattr(args, "gen_script", None) and importlib.util.find_spec(module) is None:
+            G_LOGGER.critical(f"An engine needs {module}, which is not installed. `convert -o x.onnx` does not.")
 
     def original(self, script: Script, *, marked_outputs: bool) -> Any:
         """The model's path, which leaves the weights on disk; else the loader that Polygraphy's flags ask for."""
@@ -83,6 +92,8 @@ class FlagArgs(FixArgs):
         options["target"] = target or ("trt-rtx" if config.USE_TENSORRT_RTX else None)
         options["check"] = self.options["check"] or more.get("check", "none")
         options["scripts"] = self.scripts
+        if is_qnn(target):  # on a run with both, the libraries are for --trt
+            del options["plugins"]
         usual = {"verify": True, "timeout": 1800, "strict": True}
         given = {k: v for k, v in options.items() if (v != usual[k] if k in usual else v)}
         source = self.original(script, marked_outputs=marked_outputs)
@@ -106,6 +117,8 @@ class FlagArgs(FixArgs):
         def add_to_script(stock: Callable[[Script], Any], script: Script) -> Any:
             if config.USE_TENSORRT_RTX:
                 script.append_preimport(safe(f"from {BACKEND} import select_tensorrt\nselect_tensorrt(rtx=True)"))
+            if self.options["plugins"]:
+                script.append_preimport(safe(f"from {BACKEND} import prepare_for_plugins\nprepare_for_plugins()"))
             with (
                 internals.replaced(self.arg_groups[ModelArgs], path=model(script)),
                 internals.replaced(self.arg_groups[OnnxLoadArgs], must_use_onnx_loader=lambda **_: False),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +41,7 @@ class Outcome(enum.StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Check:
-    """`name` is "checker", "original", "outputs" or "compiler"."""
+    """`name` is "checker", "original", "outputs", "compiler" or "plugins"."""
 
     name: str
     outcome: Outcome
@@ -167,3 +167,7 @@ class Report:
     def ok(self) -> bool:
         """No blocker is left, and each check that ran passed."""
         return not self.error and not self.blockers and all(check.outcome != Outcome.FAILED for check in self.checks)
+
+    def forget(self, temporary: object) -> None:
+        """Put a placeholder for the path of a model that will be gone when someone reads the report."""
+        self.checks = [replace(c, detail=c.detail.replace(str(temporary), "FIXED.onnx")) for c in self.checks]

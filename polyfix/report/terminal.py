@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from polyfix.report import wording
@@ -84,12 +85,16 @@ def _reproducer(reproducer: Reproducer) -> Iterator[str]:
 def _diagnosis(report: Report, diagnosis: Diagnosis, shown: int | None) -> Iterator[str]:
     yield from _overview(diagnosis.overview)
     if diagnosis.problems:
-        yield f"{count(len(diagnosis.problems), 'blocker')}:"
+        operators = Counter(problem.blocker.operator for problem in diagnosis.problems if problem.blocker.operator)
+        tally = ", ".join(f"{operator} {number:,}" for operator, number in operators.most_common())
+        yield f"{count(len(diagnosis.problems), 'blocker')}{f' ({tally})' if tally else ''}:"
         yield from _blockers(report, shown)
     if diagnosis.reproducer:
         yield from _reproducer(diagnosis.reproducer)
     yield "The model as it is:"
     yield from _checks([diagnosis.compiler])
+    if not report.fixes:
+        yield from _checks(check for check in report.checks if check.name == "plugins")
     if report.fixes and (diagnosis.problems or report.error):
         yield f"A trial with {count(len(report.fixes), 'fix')}:"
         yield from _checks(report.checks)

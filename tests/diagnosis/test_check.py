@@ -90,6 +90,18 @@ def test_a_fix_that_changes_the_outputs_is_not_promised(own_rules):
     assert "mish-as-relu" in report.error
 
 
+def test_a_rewrite_that_leaves_a_blocker_is_a_reason_and_no_second_blocker(own_rules, own_limits):
+    @polyfix.limit("Softplus")
+    def no_softplus(node):
+        """Softplus is missing."""
+        return True
+
+    text = "(float[4] x) => (float[4] y) { y = Mish(x) }"
+    (problem,) = problems(text, target="trt8.6", disable=["expand-function"], **QUICK).values()
+    assert (problem.blocker.operator, problem.fixed) == ("Mish", False)
+    assert problem.blocker.declined == ("decompose-mish: it leaves Softplus. Softplus is missing.",)
+
+
 def test_an_engine_disproves_the_tables(own_limits):
     @polyfix.limit("Relu")
     def imagined(node):

@@ -3,6 +3,7 @@
 from polyfix.extension.backend.adapters import FixedRunner, FrozenRunner, Inputs, RecordingRunner
 from polyfix.extension.backend.comparators import CompareBoxes, CompareOutputs, CompareUnordered
 from polyfix.extension.backend.loaders import ExposeTensors, FixOnnx
+from polyfix.extension.backend.plugins import prepare_for_plugins
 from polyfix.extension.backend.qnn import QnnRunner
 from polyfix.extension.backend.raw import RawRunner
 from polyfix.extension.internals import select_tensorrt
@@ -19,5 +20,6 @@ __all__ = [
     "QnnRunner",
     "RawRunner",
     "RecordingRunner",
+    "prepare_for_plugins",
     "select_tensorrt",
 ]

@@ -40,6 +40,7 @@ class _FileLoader(BaseLoader):
     """Writes a model once, when it is first asked for."""
 
     def __init__(self, output: str | os.PathLike[str] | None = None) -> None:
+        self._is_temporary = output is None
         if output is None:  # made now, so that this process removes it even if a forked one fills it
             folder = tempfile.mkdtemp(prefix="polyfix-")
             weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
@@ -109,6 +110,8 @@ class FixOnnx(_FileLoader):
         report = polyfix.fix(
             self._source(), output=path, progress=lambda t: G_LOGGER.info(reworded(t)), **options
         ).report
+        if self._is_temporary:
+            report.forget(path)
         text = reworded(summary(report, verbose=G_LOGGER.module_severity.get() <= G_LOGGER.VERBOSE))
         (G_LOGGER.info if report.ok else G_LOGGER.warning)(text)
         if self._strict and any(blocker.misread for blocker in report.blockers):
