@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,9 +11,11 @@ import numpy as np
 from polyfix.compare.result import Comparison
 from polyfix.compare.subject import Subject, describe, sources
 from polyfix.compare.tolerance import FP16_MAX, is_float, widened
+from polyfix.report.wording import count
 
 # A value below this is taken for a mask constant, which works as well when it saturates.
 _MASK_CONSTANT = -1e8
+_DRIFT_EXCESS, _DRIFT_SHARE = 10, 0.1
 
 
 def first_overflow(subject: Subject, tensors: Mapping[str, Any], names: Iterable[str]) -> str | None:
@@ -34,9 +36,10 @@ def first_divergence(
     actual: Mapping[str, np.ndarray],
     compare: Callable[[str, np.ndarray, np.ndarray], Comparison],
     *,
-    rewritten: bool = False,
+    rewritten: bool,
+    outputs_agree: bool,
 ) -> tuple[str | None, Comparison]:
-    """The first tensor that differs, if any does.
+    """The first tensor that differs by more than drift. Failing that, if the outputs differ, the first that drifts.
 
     In a `rewritten` model, a tensor that kept its name and changed its shape is not the same tensor.
     """
@@ -46,17 +49,44 @@ def first_divergence(
         return None, Comparison(False, "The two runs share no tensor of the model.")
     absent = len(subject.computed) - len(shared)
     scope = f"{len(shared):,} tensors" + (f" ({absent:,} more are not in both runs)" if absent else "")
-    for position, name in enumerate(shared):
+
+    def located(name: str, found: Comparison, *notes: str) -> tuple[str, Comparison]:
+        node = subject.computed[name].producer()
+        assert node is not None
+        summary = f"The runs first diverge at {describe(node)}, number {shared.index(name) + 1:,} of {scope}."
+        read = dict.fromkeys(value.name or "" for value in sources(node))
+        agreed = [source for source in read if source in shared]
+        unseen = [source for source in read if source in subject.computed and source not in shared]
+        lines = [f"Its inputs {agreed} agree{' up to drift' * (not drifting.keys().isdisjoint(agreed))}."] * bool(
+            agreed
+        )
+        lines += [f"Its inputs {unseen} are not in both runs, so the fault may be earlier."] * bool(unseen)
+        return name, replace(found, summary=summary, details=(*lines, *notes, found.summary, *found.details))
+
+    drifting: dict[str, Comparison] = {}
+    for name in shared:
         found = compare(name, expected[name], _with_mask_constants(expected[name], actual[name]))
-        if not found and (node := subject.computed[name].producer()):
-            summary = f"The runs first diverge at {describe(node)}, number {position + 1:,} of {scope}."
-            read = dict.fromkeys(value.name or "" for value in sources(node))
-            agreed = [source for source in read if source in shared]
-            unseen = [source for source in read if source in subject.computed and source not in shared]
-            notes = [f"Its inputs {agreed} agree."] if agreed else []
-            notes += [f"Its inputs {unseen} are not in both runs, so the fault may be earlier."] if unseen else []
-            return name, replace(found, summary=summary, details=(*notes, found.summary, *found.details))
-    return None, Comparison(True, f"The runs agree in all {scope}.")
+        if not found and not _is_drift(found):
+            return located(name, found, *_drift_note(drifting))
+        if not found:
+            drifting[name] = found
+    if drifting and not outputs_agree:
+        return located(*next(iter(drifting.items())), "No node stands out: the error grows gradually from here.")
+    return None, Comparison(True, f"The runs agree in all {scope}.", _drift_note(drifting))
+
+
+def _is_drift(found: Comparison) -> bool:
+    """Rounding adds up over a deep model. Blaming the first stray value would hide the fault that comes later."""
+    return found.metrics.get("excess", np.inf) <= _DRIFT_EXCESS and found.metrics["share_wrong"] <= _DRIFT_SHARE
+
+
+def _drift_note(drifting: Collection[str]) -> tuple[str, ...]:
+    if not drifting:
+        return ()
+    first = next(iter(drifting))
+    return (
+        f"Drift: a few values are a little past the tolerance in {count(len(drifting), 'tensor')}, from '{first}' on.",
+    )
 
 
 def _with_mask_constants(want: np.ndarray, got: np.ndarray) -> np.ndarray:

@@ -49,6 +49,7 @@ def compare(
         index = np.unravel_index(position if kept is None else np.flatnonzero(kept)[position], want.shape)
         details.append(f"At {list(map(int, index))}: {flat_got[position]!s}, expected {flat_want[position]!s}")
     summary = f"{wrong.size:,} of {flat_want.size:,} values differ ({allowed}).{left_out}"
+    metrics |= _excess(flat_want, flat_got, wrong, allowed)
     found = causes.of_layout(want, got, allowed) or causes.of_values(flat_want, flat_got, wrong, allowed)
     return Comparison(False, summary, (*details,), found, metrics)
 
@@ -75,6 +76,16 @@ def _metrics(want: np.ndarray, got: np.ndarray) -> dict[str, float]:
         cosine = want @ got / norms if norms else not error.any()
         found = {"min_error": error.min(), "max_error": error.max(), "mean_error": error.mean(), "cosine": cosine}
     return {name: float(value) for name, value in found.items()}
+
+
+def _excess(want: np.ndarray, got: np.ndarray, wrong: np.ndarray, allowed: Tolerance) -> dict[str, float]:
+    """How far a mismatch goes: the share of the values, and the worst error in multiples of what it was allowed."""
+    if allowed.precision is None:
+        return {}
+    expected = widened(want[wrong])
+    with np.errstate(all="ignore"):
+        ratios = np.abs(widened(got[wrong]) - expected) / (allowed.relative * np.abs(expected) + allowed.absolute)
+    return {"share_wrong": wrong.size / want.size, "excess": float(np.where(np.isnan(ratios), np.inf, ratios).max())}
 
 
 def _describe(metrics: dict[str, float]) -> Iterator[str]:

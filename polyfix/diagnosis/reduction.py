@@ -46,11 +46,11 @@ def same_failure(first: compiler.Verdict, second: compiler.Verdict) -> bool:
     """Messages quote names and sizes, which differ from part to part. Their wording has to stay."""
     if first.crashed or second.crashed or not second.blockers or second.timed_out:
         return first.crashed and second.crashed
-    wordings = [
+    whole, part = [
         re.findall(r"\b[A-Za-z]{3,}\b", re.sub(r"\{[^}]*\}?|\S*/\S*", " ", verdict.blockers[0].detail))
         for verdict in (first, second)
     ]
-    return difflib.SequenceMatcher(None, *wordings).ratio() >= 0.85
+    return difflib.SequenceMatcher(None, whole, part).ratio() >= 0.85
 
 
 class _OutOfTime(Exception):
@@ -75,7 +75,7 @@ class Reducer:
             for ranges in profiles:
                 self._extractor = Extractor(model, ranges)
                 for level in levels:
-                    self._options = dataclasses.replace(self._options, check=level)  # type: ignore[arg-type]
+                    self._options = dataclasses.replace(self._options, check=level)
                     if self._fails(list(model.graph)):
                         return self._descend(list(model.graph))
 

@@ -85,6 +85,7 @@ class _Snapshot:
             for value in (*step.inputs, *step.outputs):
                 self._touching[value].append(node)
         self._texts = {value: describe(value) for value in {*self._touching, *self._tensors.values()}}
+        self._constants = set(filter(_is_constant, self._texts))
 
     def around(self, subject: str, other: _Snapshot) -> Sketch:
         """The nodes of this name, or else this tensor, with the nodes next to them that `other` lacks."""
@@ -101,7 +102,8 @@ class _Snapshot:
         steps = [self.steps[node] for node in nodes]
         read = {value for step in steps for value in step.inputs}
         results = [value for step in steps for value in step.outputs if value not in read]
-        return _sketch(steps, {value: self._texts[value] for value in results or filter(None, [tensor])})
+        texts = {value: self._texts[value] for value in results or filter(None, [tensor])}
+        return _sketch(steps, texts, self._constants.__contains__)
 
 
 def _proven(fact: Fact) -> str:
@@ -124,7 +126,7 @@ def _going(old: ir.Node, nodes: Sequence[ir.Node], changes: Mapping[ir.Value, ir
     kept = {*changes.values(), *(value for node in graphs.walk(nodes) for value in node.inputs)}
     pending = list(gone)
     while pending and len(gone) <= MAX_NODES:
-        for source in filter(None, (value and value.producer() for value in pending.pop().inputs)):
+        for source in pending.pop().predecessors():
             if source not in gone and all(_only_for(value, gone) and value not in kept for value in source.outputs):
                 gone[source] = None
                 pending.append(source)
@@ -150,7 +152,9 @@ def _step(node: ir.Node, describe: Callable[[ir.Value], str]) -> _Step:
     return _Step(Box("node", node.op_type, tuple(lines)), fed, outputs)
 
 
-def _sketch(steps: Sequence[_Step], results: Mapping[ir.Value, str]) -> Sketch:
+def _sketch(
+    steps: Sequence[_Step], results: Mapping[ir.Value, str], is_constant: Callable[[ir.Value], bool] = _is_constant
+) -> Sketch:
     shown, hidden = steps[:MAX_NODES], steps[MAX_NODES:]
     boxes = [step.box for step in shown] + [Box("more", f"{len(hidden):,} more nodes")] * bool(hidden)
     homes = {value: min(index, MAX_NODES) for index, step in enumerate(steps) for value in step.outputs}
@@ -168,6 +172,6 @@ def _sketch(steps: Sequence[_Step], results: Mapping[ir.Value, str]) -> Sketch:
             if value in homes and not (hidden and homes[value] == MAX_NODES):  # that arrow could close a cycle
                 arrows[homes[value], min(index, MAX_NODES)] = None
     for value, text in list(results.items())[:_MAX_PORTS]:
-        title = "result" if value in homes else "constant" if _is_constant(value) else "tensor"
+        title = "result" if value in homes else "constant" if is_constant(value) else "tensor"
         box(title, text, [homes[value]] if value in homes else [])
     return Sketch(tuple(boxes), tuple(arrows))

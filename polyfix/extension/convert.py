@@ -36,7 +36,7 @@ class ConvertArgs(FlagArgs):
             return self._write_onnx(target, args.output)
         if is_qnn(target):
             G_LOGGER.critical(f"--polyfix-target {target} does not fit a TensorRT engine. Write an .onnx file.")
-        self.choose_tensorrt(args)
+        self.set_up_tensorrt(args)
         if not config.USE_TENSORRT_RTX and (getattr(args, "compute_capabilities", None) or getattr(args, "use_gpu", 0)):
             G_LOGGER.critical("--compute-capabilities and --use-gpu are for TensorRT-RTX: --polyfix-target trt-rtx.")
         self.feed_tensorrt(lambda script: path_of(self.fixed(script, target, marked_outputs=False)))

@@ -68,13 +68,16 @@ class FlagArgs(FixArgs):
                 f"--polyfix needs an ONNX model, and got {f'one of the type {kind}' if kind else 'none'}."
             )
 
-    def choose_tensorrt(self, args: argparse.Namespace) -> None:
+    def set_up_tensorrt(self, args: argparse.Namespace) -> None:
         """Switch to TensorRT-RTX if it is the target, or the only one installed. Polygraphy's variable overrules."""
         asked = (self.options["target"] or "").startswith("trt-rtx")
         wanted = has_rtx() and (asked or importlib.util.find_spec("tensorrt") is None)
         if wanted and "POLYGRAPHY_USE_TENSORRT_RTX" not in os.environ and not config.USE_TENSORRT_RTX:
             internals.select_tensorrt(rtx=True)
             self.arg_groups[TrtConfigArgs].parse(args)  # it reads some flags for TensorRT-RTX only
+        for profile in self.arg_groups[TrtConfigArgs].profile_dicts:
+            for name in self.options["freeze"]:  # TensorRT refuses shapes for an input that is gone
+                profile.pop(name, None)
         module = "tensorrt_rtx" if config.USE_TENSORRT_RTX else "tensorrt"
         if not getattr(args, "gen_script", None) and importlib.util.find_spec(module) is None:
             G_LOGGER.critical(f"An engine needs {module}, which is not installed. `convert -o x.onnx` does not.")

@@ -32,7 +32,7 @@ class RunArgs(FlagArgs):
         if self.enabled:
             self._check_runners()
             if "trt" in self._runners:
-                self.choose_tensorrt(args)
+                self.set_up_tensorrt(args)
         if self.enabled or self._compare.layers:
             self.feed_tensorrt(lambda script: self._model(script, "trt"))
         if self._compare.layers:

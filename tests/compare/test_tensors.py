@@ -57,7 +57,7 @@ def test_the_errors_are_signed_and_the_worst_elements_are_named():
     found = compare(X, got)
     cosine = np.vdot(X, got) / np.linalg.norm(X) / np.linalg.norm(got)
     wanted = {"min_error": -3, "max_error": 1, "mean_error": -2 / 120, "cosine": cosine}
-    assert found.metrics == pytest.approx(wanted, rel=1e-5)
+    assert {name: found.metrics[name] for name in wanted} == pytest.approx(wanted, rel=1e-5)
     assert [line.split(":")[0] for line in found.details[1:]] == ["At [1, 2, 3, 4]", "At [0, 1, 0, 2]"]
     assert found.summary.startswith("2 of 120") and not found.causes
 

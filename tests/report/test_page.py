@@ -72,6 +72,20 @@ def test_whole_model_rules_have_pictures_too(tmp_path):
     assert [sketch.boxes[0].lines for sketch in (resized.before, resized.after)] == [("float[B,4]",), ("float[2,4]",)]
 
 
+def test_a_frozen_input_is_pictured_as_a_constant(tmp_path):
+    found = pictures("(float[4] x, float k) => (float[4] y) { y = Mul(x, k) }", tmp_path, freeze={"k": 2}, verify=False)
+    picture = found["freeze-input", "k"]
+    assert [sketch.boxes[0].title for sketch in (picture.before, picture.after)] == ["tensor", "constant"]
+
+
+def test_many_unlike_fixes_are_folded(tmp_path):
+    steps = " ".join(f"a{i} = Mish(t{i}) t{i + 1} = Pad(a{i}, p)" for i in range(20))
+    pictures(f"(float[4] t0) => (float[24] t20) <int64[2] p = {{0, 1}}> {{ {steps} }}", tmp_path, verify=False)
+    text = (tmp_path / "r.html").read_text()
+    assert "<b>12 more</b>" in text
+    assert text.count("<details") == text.count("</details>")
+
+
 def test_pictures_change_nothing_and_are_made_for_a_page_only(tmp_path):
     model = parse("(float[B,4] x) => (float[B,4] y) { s = Shape(x) a = Mish(x) b = Mish(a) y = Reshape(b, s) }")
     plain = polyfix.fix(model, report=tmp_path / "r.json", verify=False, **QUICK)

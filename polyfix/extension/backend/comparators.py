@@ -142,7 +142,9 @@ class CompareOutputs(_ModelComparator):
         found |= self._with_overflow({name: result for name, result in found.items() if not result}, feed)
         yield from (([name], result) for name, result in found.items())
         if self._layers and original:
-            culprit, result = first_divergence(original, want, got, one, rewritten=self._fixed is not None)
+            culprit, result = first_divergence(
+                original, want, got, one, rewritten=self._fixed is not None, outputs_agree=all(found.values())
+            )
             yield [f"{culprit} (layers)" if culprit else "(layers)"], result
 
     def _mask_for(self, name: str, array: np.ndarray, feed: Mapping[str, Any] | None) -> np.ndarray | None:
