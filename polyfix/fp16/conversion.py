@@ -1,0 +1,121 @@
+"""One conversion: patterns, measured ranges, a trial, and a search if the trial fails."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from polyfix import graphs
+from polyfix.authoring import Workspace
+from polyfix.checks.child import ChildError
+from polyfix.fp16 import patterns, probes
+from polyfix.fp16.convert import converted
+from polyfix.fp16.cut import half_units
+from polyfix.fp16.trials import Trials
+from polyfix.fp16.units import Layout, Reason, Unit, Why
+from polyfix.progress import Progress
+from polyfix.report import Check, Fix, Outcome
+from polyfix.report.record import Kept, OutputError
+from polyfix.report.wording import count
+
+RULE = "convert-to-fp16"
+MAX_TRIALS = 48
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """`fix` is None, and `model` the one given, if nothing could be converted."""
+
+    model: ir.Model
+    fix: Fix | None
+    kept: list[Kept]
+    check: Check
+    outputs: list[OutputError]
+
+
+def convert(work: Workspace, trials: Trials | None, progress: Progress) -> Conversion:
+    """`trials` is None for a model that cannot be run. The model of `work` is not changed."""
+    layout = Layout(work)
+    kept, basis = patterns.known(layout), "Ranges were NOT measured, since the model did not run."
+    half = half_units(layout, kept)
+    if trials and half:
+        progress.step("Measuring ranges for FP16")
+        try:
+            measured = probes.out_of_range(layout, trials.peaks(layout))
+            kept = measured | kept
+            half = half_units(layout, kept)
+            basis = _MADE_UP if work.options.data is None else "Ranges were measured on the given data."
+        except ChildError as error:
+            basis = f"Ranges were NOT measured: {error}."
+    check = Check("fp16", Outcome.NOT_RUN, f"Not compared in FP16. {basis}")
+    if trials and half and work.options.verify:
+        progress.step("Comparing the outputs, with each FP16 tensor rounded")
+        if fault := trials.fault(converted(layout, half, _explained(layout, kept, half))):
+            half = _search(layout, kept, half, trials, work.options.timeout, progress)
+            basis += f" {count(trials.count, 'trial')} moved more to FP32, since at first {fault}."
+        detail = f"With each FP16 tensor rounded, the relative error is at most {trials.error:.2g}. {basis}"
+        check = Check("fp16", Outcome.PASSED, detail)
+    reasons = _explained(layout, kept, half)
+    listed = _listed(reasons)
+    if not half:
+        ending = f" {basis}" if trials and trials.count else ""
+        return Conversion(
+            work.model, None, listed, Check("fp16", Outcome.NOT_RUN, f"Nothing was converted.{ending}"), []
+        )
+    fix = Fix(RULE, "within rounding", "", detail=_summary(layout, half))
+    return Conversion(converted(layout, half, reasons), fix, listed, check, trials.outputs if trials else [])
+
+
+_MADE_UP = "Ranges were measured on made-up data; --load-inputs gives real data, which can be larger."
+
+
+def _explained(layout: Layout, kept: dict[Unit, Why], half: set[Unit]) -> dict[Unit, Why]:
+    return {unit: kept.get(unit, Why(Reason.CASTS)) for unit in layout.units if unit not in half}
+
+
+def _search(
+    layout: Layout, kept: dict[Unit, Why], hoped: set[Unit], trials: Trials, seconds: float, progress: Progress
+) -> set[Unit]:
+    """From all in FP32, convert each stretch of nodes that passes, and halve each that does not. Adds to `kept`.
+
+    The result is always one that passed a trial, so the search can stop at any time.
+    """
+    suspects = [unit for unit in layout.units if unit in hoped and (unit.is_heavy or not unit.moves)]
+    kept.update({unit: Why(Reason.CASTS) for unit in layout.units if unit not in hoped and unit not in kept})
+    doubted, half, deadline = set(suspects), set[Unit](), time.monotonic() + seconds
+    stretches = deque(_halves(suspects))
+    while stretches and trials.count < MAX_TRIALS and time.monotonic() < deadline:
+        stretch = stretches.popleft()
+        candidate = half_units(layout, kept.keys() | doubted.difference(stretch))
+        if candidate != half:
+            progress.step(f"Looking for the nodes that lose accuracy: trial {trials.count + 1} of at most {MAX_TRIALS}")
+            if trials.fault(converted(layout, candidate, _explained(layout, kept, candidate))):
+                stretches += _halves(stretch)
+                continue
+        half = candidate
+        doubted.difference_update(stretch)
+    untried = {unit for stretch in stretches for unit in stretch}
+    for unit in doubted:
+        kept[unit] = Why(Reason.ACCURACY, "The search ended before it was tried alone." * (unit in untried))
+    return half
+
+
+def _halves(units: list[Unit]) -> list[list[Unit]]:
+    return [units[: len(units) // 2], units[len(units) // 2 :]] if len(units) > 1 else []
+
+
+def _listed(reasons: dict[Unit, Why]) -> list[Kept]:
+    """Once for each node, also if several values pass through it."""
+    by_node = {unit.node: why for unit, why in reversed(reasons.items())}
+    nodes = dict.fromkeys(unit.node for unit in reasons)
+    return [Kept(graphs.label(n), graphs.operator(n), by_node[n].reason.value, by_node[n].detail) for n in nodes]
+
+
+def _summary(layout: Layout, half: set[Unit]) -> str:
+    detail = f"{len({unit.node for unit in half}):,} of {len({unit.node for unit in layout.units}):,} float nodes."
+    if any(value.is_initializer() and value.is_graph_input() for unit in half for value in unit.inputs):
+        detail += " Weights that are also inputs stay in FP32; --enable freeze-default-inputs converts them."
+    return detail

@@ -1,0 +1,253 @@
+"""What is known to need FP32, whatever the data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import onnx_ir as ir
+
+from polyfix import graphs
+from polyfix.facts import Unknown
+from polyfix.fp16.units import CASTS, KEPT_KEY, Layout, Reason, Unit, Why
+
+# FP16 ends at 65,504. The factor of 4 is room for other data, and for sums inside a node.
+LARGEST = 65504 / 4
+SMALLEST = 2.0**-14  # below it FP16 loses digits, and some devices give 0
+LONG_SUM = 1024
+_CHUNK = 2**22
+
+_NORMS = {"GroupNormalization", "InstanceNormalization", "LayerNormalization", "LpNormalization", "LRN"}
+_NORMS |= {"GlobalLpPool", "LpPool", "MeanVarianceNormalization", "RMSNormalization", "ReduceL2", "ReduceSumSquare"}
+_SUMS = {"GlobalAveragePool", "ReduceL1", "ReduceLogSum", "ReduceLogSumExp", "ReduceMean", "ReduceProd", "ReduceSum"}
+_RUNNING = {"CumProd", "CumSum"}
+# What is too large before these is too large after them.
+_CARRYING = {"Abs", "Add", "Clip", "Div", "LogSoftmax", "Max", "Mean", "Min", "Mul", "Neg", "ReduceMax", "ReduceMin"}
+_CARRYING |= {"ScatterElements", "ScatterND", "Sub", "Sum"}
+# Floats that become indices or coordinates, by their position among the inputs.
+_COORDINATES = {"AffineGrid": (0,), "GridSample": (1,), "MaxRoiPool": (1,), "OneHot": (0, 1), "RoiAlign": (1,)}
+_COORDINATES |= {"Ceil": (0,), "Floor": (0,), "Mod": (0, 1), "Range": (0, 1, 2), "Round": (0,)}
+_QUANTIZING = ("DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear")
+
+
+def peak(tensor: ir.TensorProtocol) -> float:
+    """The largest finite magnitude. Weights on disk are read in pieces, and not kept."""
+    flat, found = tensor.numpy().reshape(-1), 0.0
+    for start in range(0, flat.size, _CHUNK):
+        sizes = np.abs(flat[start : start + _CHUNK])
+        found = max(found, float(sizes.max(initial=0, where=sizes < np.inf)))
+    del flat
+    release(tensor)
+    return found
+
+
+def release(tensor: ir.TensorProtocol) -> None:
+    """Unmap large weights. A fact may still hold the array of small ones."""
+    if isinstance(tensor, ir.ExternalTensor) and tensor.raw is not None:
+        try:
+            tensor.release()
+        except BufferError:
+            return
+
+
+def known(layout: Layout) -> dict[Unit, Why]:
+    found = _Patterns(layout)
+    found.quantization()
+    found.norms()
+    found.constants()
+    found.sums()
+    found.exponentials()
+    found.positions()
+    found.accumulators()
+    return found.kept
+
+
+class _Patterns:
+    def __init__(self, layout: Layout) -> None:
+        self._layout, self._units = layout, layout.units
+        self.kept: dict[Unit, Why] = {}
+        self._fixed = set(layout.constants)  # the values that no data flows into
+        for unit in self._units:
+            if (mark := unit.node.metadata_props.get(KEPT_KEY)) is not None:
+                self.kept[unit] = Why(Reason(mark)) if mark in [*Reason] else Why(Reason.MARKED)
+            elif unit.obstacle and unit.operator not in _QUANTIZING:
+                self.kept[unit] = unit.obstacle
+            if not unit.is_heavy and not unit.obstacle and self._fixed.issuperset(unit.inputs):
+                self._fixed.update(unit.writes)
+
+    def _keep(self, unit: Unit, why: Why) -> None:
+        self.kept.setdefault(unit, why)
+
+    def _forward(
+        self,
+        seeds: Iterable[tuple[ir.Value, Why]],
+        passes: Callable[[Unit, ir.Value], bool],
+        *,
+        spares_heavy: bool = False,
+    ) -> None:
+        """Keep the readers of the seeds; the results of those that pass it on are seeds too."""
+        pending, seen = list(seeds), set()
+        for value, why in pending:
+            if value not in seen:
+                seen.add(value)
+                for unit in self._layout.readers(value):
+                    if not (spares_heavy and unit.is_heavy):
+                        self._keep(unit, why)
+                        pending += [(result, why) for result in unit.writes] if passes(unit, value) else []
+
+    def _until_applied(self, seeds: Iterable[tuple[ir.Value, Why]], ends: Iterable[str] = ()) -> None:
+        """Keep the arithmetic on these values alone, and the node that applies its result to other data."""
+        seeds, ends = list(seeds), {"Sigmoid", "Softmax", "Tanh", *ends}
+        derived = {value for value, _ in seeds}
+
+        def passes(unit: Unit, _: ir.Value) -> bool:
+            if unit.operator in ends or any(v not in derived and v not in self._fixed for v in unit.inputs):
+                return False
+            derived.update(unit.writes)
+            return True
+
+        self._forward(seeds, passes, spares_heavy=True)
+
+    def _backward(self, values: Iterable[ir.Value], why: Why, seen: set[Unit]) -> None:
+        """Keep what computes these values, back to the last heavy node."""
+        pending = list(values)
+        for value in pending:
+            if (unit := self._layout.writer.get(value)) and not unit.is_heavy and unit not in seen:
+                seen.add(unit)
+                self._keep(unit, why)
+                pending += unit.inputs
+
+    def quantization(self) -> None:
+        """A compiler finds its INT8 kernels by the nodes between DequantizeLinear and QuantizeLinear."""
+        why, seen = Why(Reason.QUANTIZATION), set[Unit]()
+        ends = [unit for unit in self._units if unit.operator in _QUANTIZING]
+        for unit in ends:
+            self._keep(unit, why)
+            self._backward(unit.inputs, why, seen)
+        self._forward(((value, why) for unit in ends for value in unit.writes), lambda unit, _: unit.moves)
+
+    def constants(self) -> None:
+        """A mask's constant stays until Softmax has used it up, and an epsilon until it has guarded its division."""
+        peaks = {value: peak(tensor) for value, tensor in self._layout.constants.items()}
+        for unit in self._units:
+            if unit.operator == "ConstantOfShape" and (fill := unit.view.attr("value")) is not None:
+                peaks.update(dict.fromkeys(unit.writes, peak(fill)))
+        large, guarded = [], []
+        for value, size in peaks.items():
+            if size > LARGEST or 0 < (size := self._least_divisor(value) or size) < SMALLEST:
+                why = Why(Reason.MASK if size > LARGEST else Reason.TINY, f"'{value.name}' holds {size:.3g}.")
+                if writer := self._layout.writer.get(value):
+                    self._keep(writer, why)
+                if size > LARGEST:
+                    large.append((value, why))
+                    continue
+                for unit in self._layout.readers(value):
+                    self._keep(unit, why)
+                    guarded += [(result, why) for result in unit.writes]
+        self._forward(large, self._carries)
+        self._until_applied(guarded)
+
+    def _least_divisor(self, value: ir.Value) -> float | None:
+        """The smallest element other than 0, if the constant is a divisor or a variance."""
+        places = {(graphs.operator(node), position) for node, position in value.uses()}
+        if value not in self._layout.constants or places.isdisjoint({("Div", 1), ("BatchNormalization", 4)}):
+            return None
+        sizes = np.abs(self._layout.constants[value].numpy())
+        least = float(sizes.min(initial=np.inf, where=sizes > 0))
+        return least if least < SMALLEST else None
+
+    def _carries(self, unit: Unit, value: ir.Value) -> bool:
+        if unit.operator in ("Clip", "Div"):
+            return value is unit.inputs[0]
+        if unit.operator in ("Max", "Min") and (bound := self._layout.constants.get(value)) is not None:
+            return bool(np.any(bound.numpy() * (1 if unit.operator == "Max" else -1) > LARGEST))
+        return unit.moves or unit.operator in _CARRYING
+
+    def norms(self) -> None:
+        """An operator with a `stash_type` of FLOAT takes its statistics in FP32 by itself, whatever its inputs."""
+        why, statistics = Why(Reason.NORM), []
+        for unit in self._units:
+            if unit.operator in _NORMS and unit.view.attr("stash_type") != ir.DataType.FLOAT:
+                self._keep(unit, why)
+                statistics += unit.writes if unit.operator.startswith("Reduce") else []
+            elif _is_square(unit) and any(r.operator in _SUMS for v in unit.writes for r in self._layout.readers(v)):
+                self._keep(unit, why)
+                statistics += unit.writes
+                centring = self._layout.writer.get(unit.inputs[0])
+                mean = centring and centring.operator == "Sub" and self._layout.writer.get(centring.inputs[1])
+                if centring and mean and mean.operator in _SUMS:
+                    self._keep(centring, why)
+                    self._keep(mean, why)
+        self._until_applied((value, why) for value in statistics)
+
+    def sums(self) -> None:
+        totals = []
+        for unit in self._units:
+            if unit.operator in _SUMS | _RUNNING and unit.reads and (terms := _terms(unit)) > LONG_SUM:
+                why = Why(Reason.SUM, "Its length is dynamic." if terms == math.inf else f"It has {terms:,} terms.")
+                self._keep(unit, why)
+                totals += [(value, why) for value in unit.writes if unit.operator in ("ReduceSum", "ReduceL1")]
+        self._until_applied(totals)
+
+    def exponentials(self) -> None:
+        """exp(12) is infinite in FP16, and so is the logarithm of a probability that rounds to 0."""
+        why, seen = Why(Reason.EXPONENTIAL), set[Unit]()
+        powers = [unit for unit in self._units if unit.operator in ("Cosh", "Exp", "Sinh")]
+        for unit in powers:
+            self._keep(unit, why)
+        self._until_applied(((value, why) for unit in powers for value in unit.writes), ["Log"])
+        for unit in self._units:
+            if unit.operator == "Log":
+                self._keep(unit, why)
+                self._backward(unit.inputs, why, seen)
+
+    def positions(self) -> None:
+        """FP16 has every whole number only up to 2,048, and sizes grow beyond those that were measured."""
+        why, facts, seen, counts = Why(Reason.POSITIONS), self._layout.facts, set[Unit](), []
+        for unit in self._units:
+            source, result = (
+                (unit.view.input(0), facts[unit.node.outputs[0]]) if unit.operator in CASTS else (None, None)
+            )
+            is_count = source is not None and source.dtype in (ir.DataType.INT32, ir.DataType.INT64)
+            is_index = result is not None and result.dtype is not None and result.dtype.is_integer()
+            if is_count or is_index or unit.operator in _COORDINATES:
+                self._keep(unit, why)
+                counts += unit.writes if is_count or unit.operator == "Range" else []
+            places = (0,) if is_index else _COORDINATES.get(unit.operator, ())
+            exact = [v for i, v in enumerate(unit.node.inputs) if v is not None and i in places]
+            if unit.operator in ("Resize", "Upsample"):
+                exact = [value for value in unit.node.inputs[1:] if value is not None]
+            self._backward(exact, why, seen)
+        self._until_applied(((value, why) for value in counts), ["Cos", "Log", "Sin", "Sqrt"])
+
+    def accumulators(self) -> None:
+        """A value that a loop adds to: the rounding grows with the number of trips."""
+        why = Why(Reason.SUM, "A loop adds to it.")
+        for unit in self._units:
+            if unit.operator in ("Loop", "Scan") and len(unit.reads) == 2:
+                path, value = [unit], unit.inputs[1]
+                while (step := self._layout.writer.get(value)) and step.operator == "Identity":
+                    path.append(step)
+                    value = step.inputs[0]
+                if step and step.operator in ("Add", "Sub", "Sum") and unit.writes[0] in step.inputs:
+                    for each in (*path, step):
+                        self._keep(each, why)
+
+
+def _is_square(unit: Unit) -> bool:
+    if unit.operator == "Pow" and unit.reads:
+        exponent = unit.view[1]
+        return exponent.size == 1 and exponent.value is not None and exponent.value.item() == 2
+    return unit.operator == "Mul" and len(set(unit.inputs)) == 1
+
+
+def _terms(unit: Unit) -> float:
+    """How many numbers go into each result, at most."""
+    try:
+        dims = unit.view[0].dims
+        every = range(2 * (unit.operator == "GlobalAveragePool"), len(dims))
+        sizes = [dims[axis] for axis in unit.view.ints("axis" if unit.operator in _RUNNING else "axes") or every]
+    except (Unknown, IndexError):
+        return math.inf
+    return math.prod(size if isinstance(size, int) else math.inf for size in sizes)
