@@ -25,6 +25,8 @@ from polyfix.engine.selection import Selection
 from polyfix.errors import PolyfixError, VerificationError
 from polyfix.files import Draft, check_writable, load_model
 from polyfix.files.save import data_files
+from polyfix.fp16 import conversion
+from polyfix.fp16.trials import Trials
 from polyfix.options import Options
 from polyfix.progress import Progress
 from polyfix.report import Check, Outcome, Report
@@ -41,6 +43,7 @@ class Job:
         if not options.timeout > 0:
             raise PolyfixError(f"The time limit must be positive, and is {options.timeout}.")
         Selection(options)
+        self._wants_fp16 = options.fp16 and conversion.RULE not in options.disable
         self._source, self._options, self._progress = source, options, progress
         self._target = choose_target(options.target, no_bool=options.no_bool)
         self._cleanup = contextlib.ExitStack()
@@ -67,13 +70,22 @@ class Job:
             if complaint := checker.complaint(model, self._source if isinstance(self._source, Path) else None):
                 raise PolyfixError(f"The original model is broken: onnx.checker says: {complaint}")
             skipped = compiler.reason_to_skip(rewriter.work)
-            sampler = Sampler(rewriter.work) if original or not skipped else None
+            sampler = Sampler(rewriter.work) if original or not skipped or self._wants_fp16 else None
             verifier = self._run_original(rewriter.work, sampler, original)
             self._rewrite(rewriter)
             self._progress.step("Writing the model")
-            draft = self._cleanup.enter_context(Draft(model, output, self._progress))
+            first = self._scratch / "fp32.onnx" if self._wants_fp16 else output
+            draft = self._cleanup.enter_context(Draft(model, first, self._progress))
             self.report.bytes_after = draft.size
             self._verify(model, draft.path, verifier)
+            if self._wants_fp16 and sampler:
+                self._convert_to_fp16(rewriter.work, draft.path, sampler, verifier)
+                draft = self._cleanup.enter_context(
+                    Draft(rewriter.work.model, output, self._progress, external=bool(weights))
+                )
+                self.report.bytes_after = draft.size
+                if complaint := checker.complaint(rewriter.work.model, draft.path):
+                    raise VerificationError(f"--fp16 broke the model: {complaint}.\nNothing was written.", self.report)
             if skipped or sampler is None:
                 self.report.checks.append(Check("compiler", Outcome.NOT_RUN, skipped or ""))
             else:
@@ -148,6 +160,24 @@ class Job:
         report.fixes, report.blockers = rewriter.journal.fixes, rewriter.blockers()
         report.rules = {name: RULES[name].summary for name in dict.fromkeys(fix.rule for fix in report.fixes)}
         report.nodes_after = sum(map(len, graphs.all_graphs(rewriter.work.model)))
+
+    def _convert_to_fp16(self, work: Workspace, path: Path, sampler: Sampler, verifier: Verifier | None) -> None:
+        """It follows the comparison of the other fixes, so that those are still held to FP32's tolerance."""
+        if not self._options.verify:  # ranges are measured all the same
+            verifier, fixed = Verifier(work, sampler, self._runtime), Runnable.of(work.model, path)
+            with contextlib.suppress(PolyfixError):
+                verifier.run_original(fixed, lambda: fixed)
+        trials = Trials(verifier, path.parent, self._progress) if verifier and verifier.runs else None
+        done, report = conversion.convert(work, trials, self._progress), self.report
+        self._runtime.stop()
+        report.kept_in_fp32 = done.kept
+        report.checks.append(done.check)
+        if done.fix:
+            work.model, report.outputs = done.model, done.outputs
+            work.learn()
+            report.fixes.append(done.fix)
+            report.rules[done.fix.rule] = RULES[done.fix.rule].summary
+            report.nodes_after = sum(map(len, graphs.all_graphs(work.model)))
 
     def _fault(self, model: ir.Model, path: Path, verifier: Verifier | None) -> Check | None:
         if complaint := checker.complaint(model, path):

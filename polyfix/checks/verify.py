@@ -62,7 +62,7 @@ class Verifier:
     def __init__(self, work: Workspace, sampler: Sampler, child: Child) -> None:
         self._sampler, self._child, self._options = sampler, child, work.options
         self._output_names = [value.name for value in work.model.graph.outputs]
-        self._random = _random_outputs(work)
+        self.random = _random_outputs(work)
         self._given = None if work.options.data is None else list(sampler.given())
         if self._given == []:
             raise PolyfixError("The given data is empty.")
@@ -76,6 +76,11 @@ class Verifier:
     def _run(self, model: Runnable, runtime: str, feed: Feed) -> list[Any]:
         self._load(model, runtime)
         return self._child.call("run", model.adapt(feed))
+
+    def replay(self, model: Runnable) -> Iterator[list[Any]]:
+        """Another model's outputs for the input of each run, in the runtime that ran the original."""
+        self._loaded = None
+        return (self._run(model, self._runtime, run.feed) for run in self.runs)
 
     def _load(self, model: Runnable, runtime: str) -> None:
         if self._loaded != (model.path, runtime) or not self._child.is_running:
@@ -189,7 +194,7 @@ class Verifier:
         return False
 
     def _compare(self, model: Runnable, runtime: str, runs: Sequence[Run], tolerance: float) -> str | None:
-        tallies = {name: Tally(name or "") for name in self._output_names if name not in self._random}
+        tallies = {name: Tally(name or "") for name in self._output_names if name not in self.random}
         for run in runs:
             outputs = self._run(model, runtime, run.feed)
             for name, want, got in zip(self._output_names, run.outputs, outputs, strict=True):
@@ -197,7 +202,7 @@ class Verifier:
                     tallies[name].add(want, got)
             self.errors = [tally.result() for tally in tallies.values()]
             for name, want, got in zip(self._output_names, run.outputs, outputs, strict=True):
-                if found := difference(want, got, tolerance, shapes_only=name in self._random):
+                if found := difference(want, got, tolerance, shapes_only=name in self.random):
                     return f"with {describe(run.feed)}, for the output '{name}', {found}"
         return None
 
@@ -206,8 +211,8 @@ class Verifier:
         data = "made-up" if self._given is None else "the given"
         shown = "; ".join(sizes[:6]) + "; ..." * (len(sizes) > 6)
         detail = f"Equal in {count(len(self.runs), 'run')} on {data} data: {shown}."
-        if self._random:
-            detail += f" Only shapes were compared for the random outputs {sorted(self._random)}."
+        if self.random:
+            detail += f" Only shapes were compared for the random outputs {sorted(self.random)}."
         if blank := [n for i, n in enumerate(self._output_names) if all(_is_blank(r.outputs[i]) for r in self.runs)]:
             detail += f" That says little of {blank}, which held no finite value; --load-inputs gives real data."
         return Check("outputs", Outcome.PASSED, detail)

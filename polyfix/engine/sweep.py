@@ -138,7 +138,8 @@ class Sweep:
         node, rule = view.node, self._rules.on.get("inline-function")
         if self._work.plugins.match(node, is_call=True):
             rule = None
-        if rule is not None and self._journal.has_fuel and (self._refusals(view) or self._needs_work(function, node)):
+        is_wanted = rule is not None and self._journal.has_fuel
+        if rule and is_wanted and (self._work.options.fp16 or self._refusals(view) or self._needs_work(function, node)):
             nodes, results = graphs.instantiate(function, node)
             for inner in graphs.walk(nodes):
                 inner.name = f"{graphs.label(node)}/{graphs.label(inner)}"

@@ -63,9 +63,13 @@ class Draft:
 
     External weights go to a file that does not exist yet, so that one rename switches both.
     This consumes the model: its tensors end up pointing at the new file.
+    With `external`, the weights go to that file even if none of them is in one now.
     """
 
-    def __init__(self, model: ir.Model, destination: Path, progress: Progress | None = None) -> None:
+    def __init__(
+        self, model: ir.Model, destination: Path, progress: Progress | None = None, *, external: bool = False
+    ) -> None:
+        self._external = external
         self._model, self.destination, self._progress = model, destination, progress or Progress()
         self.path = destination.with_name(f".polyfix-{secrets.token_hex(6)}.onnx")
         self.data_path: Path | None = None
@@ -97,7 +101,7 @@ class Draft:
 
     def _write_weights(self) -> None:
         slots = [slot for slot in tensors(self._model) if slot[0].dtype != ir.DataType.STRING]
-        was_external = any(isinstance(tensor, ir.ExternalTensor) for tensor, _ in slots)
+        was_external = self._external or any(isinstance(tensor, ir.ExternalTensor) for tensor, _ in slots)
         if not was_external and sum(tensor.nbytes for tensor, _ in slots) <= _MAX_EMBEDDED_TOTAL:
             return
         large = []

@@ -33,6 +33,16 @@ class Blocker:
     source: str = ""
 
 
+@dataclass(frozen=True, slots=True)
+class Kept:
+    """A node that --fp16 left in FP32."""
+
+    node: str
+    operator: str
+    reason: str
+    detail: str = ""
+
+
 class Outcome(enum.StrEnum):
     PASSED = "passed"
     FAILED = "failed"
@@ -41,7 +51,7 @@ class Outcome(enum.StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Check:
-    """`name` is "checker", "original", "outputs", "compiler" or "plugins"."""
+    """`name` is "checker", "original", "outputs", "fp16", "compiler" or "plugins"."""
 
     name: str
     outcome: Outcome
@@ -154,6 +164,7 @@ class Report:
     fixes: list[Fix] = field(default_factory=list)
     blockers: list[Blocker] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
+    kept_in_fp32: list[Kept] = field(default_factory=list)
     outputs: list[OutputError] = field(default_factory=list)
     rules: dict[str, str] = field(default_factory=dict)
     nodes_before: int = 0

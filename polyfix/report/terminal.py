@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from polyfix.report import wording
-from polyfix.report.record import Blocker, Check, Diagnosis, Fix, Outcome, Overview, Report, Reproducer
+from polyfix.report.record import Blocker, Check, Diagnosis, Fix, Kept, Outcome, Overview, Report, Reproducer
 from polyfix.report.wording import count
 
 _SHOWN = 5
@@ -17,14 +17,14 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def _subject(item: Fix | Blocker) -> str:
+def _subject(item: Fix | Blocker | Kept) -> str:
     subject = f"{item.operator} '{item.node}'".strip() if item.node else ""
     if isinstance(item, Blocker) and item.source:
         subject += f" in {item.source}"
     return ": ".join(filter(None, (subject, item.detail)))
 
 
-def _subjects(items: Sequence[Fix | Blocker], shown: int | None) -> Iterator[str]:
+def _subjects(items: Sequence[Fix | Blocker | Kept], shown: int | None) -> Iterator[str]:
     yield from (f"    {_subject(item)}" for item in items[:shown])
     if shown is not None and len(items) > shown:
         yield f"    ... and {len(items) - shown:,} more (-v lists them)"
@@ -37,6 +37,14 @@ def _fixes(report: Report, shown: int | None) -> Iterator[str]:
         if any(fix.was_misread for fix in fixes.values()):
             yield "    WARNING: the original can build without an error and compute WRONG results here."
         yield from _subjects([*fixes.values()], shown)
+
+
+def _kept(report: Report, shown: int | None) -> Iterator[str]:
+    if report.kept_in_fp32:
+        yield f"{count(len(report.kept_in_fp32), 'node')} kept in FP32:"
+    for reason, nodes in wording.kept_by_reason(report).items():
+        yield f"  {reason} x{len(nodes):,}"
+        yield from _subjects(nodes, shown)
 
 
 def _blockers(report: Report, shown: int | None) -> Iterator[str]:
@@ -103,6 +111,7 @@ def _diagnosis(report: Report, diagnosis: Diagnosis, shown: int | None) -> Itera
 
 def _repair(report: Report, shown: int | None) -> Iterator[str]:
     yield from _fixes(report, shown)
+    yield from _kept(report, shown)
     if all(check.outcome != Outcome.FAILED or check.name == "compiler" for check in report.checks):
         yield f"{count(len(report.blockers), 'blocker')} left:" if report.blockers else "No blocker is left."
         yield from _blockers(report, shown)

@@ -6,12 +6,13 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable
 
-from polyfix.report.record import Blocker, Check, Fix, Outcome, Problem, Report
+from polyfix.report.record import Blocker, Check, Fix, Kept, Outcome, Problem, Report
 
 CHECK_TITLES = {
     "checker": "onnx.checker",
     "original": "Original runs",
     "outputs": "Outputs",
+    "fp16": "FP16",
     "compiler": "Compiler",
     "plugins": "Plugins",
 }
@@ -63,6 +64,13 @@ def problems(report: Report) -> list[tuple[Problem, list[Blocker]]]:
         kind = dataclasses.replace(problem.blocker, node="", detail="", source="")
         groups[dataclasses.replace(problem, blocker=kind)].append(problem.blocker)
     return sorted(groups.items(), key=lambda group: group[0].fixed)
+
+
+def kept_by_reason(report: Report) -> dict[str, list[Kept]]:
+    groups: dict[str, list[Kept]] = defaultdict(list)
+    for kept in report.kept_in_fp32:
+        groups[kept.reason].append(kept)
+    return groups
 
 
 def fixes_by_rule(report: Report) -> dict[tuple[str, str], dict[int, Fix]]:

@@ -58,5 +58,6 @@ def merge_duplicates() -> None:
 def inline_function() -> None:
     """Replaces a call of a local function by its body, where the body needs a fix or the target has no functions.
 
-    What is provable differs from call to call, so each call gets its own copy. Other calls stay calls.
+    What is provable differs from call to call, so each call gets its own copy. Other calls stay calls,
+    except with --fp16.
     """
