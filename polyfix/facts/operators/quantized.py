@@ -7,7 +7,7 @@ import onnx_ir as ir
 from polyfix.facts.fact import Fact
 from polyfix.facts.operators.contraction import matmul
 from polyfix.facts.operators.elementwise import broadcast_shapes
-from polyfix.facts.operators.spatial import conv
+from polyfix.facts.operators.spatial import conv, pool
 from polyfix.facts.symbolic import Dim
 from polyfix.facts.transfer import infers
 from polyfix.facts.view import NodeView, normal_axis
@@ -69,6 +69,34 @@ def qlinear_concat(view: NodeView) -> Fact:
     return Fact(view[2].dtype, dims)
 
 
-@infers("com.microsoft::QLinearLeakyRelu", "com.microsoft::QLinearSigmoid")
+@infers("com.microsoft::QLinearLeakyRelu", "com.microsoft::QLinearSigmoid", "com.microsoft::QLinearSoftmax")
 def qlinear_pointwise(view: NodeView) -> Fact:
     return Fact(view[0].dtype, view[0].shape)
+
+
+@infers("com.microsoft::QLinearAveragePool")
+def qlinear_pool(view: NodeView) -> Fact:
+    if not view.attr("channels_last"):
+        return pool(view)[0]
+    batch, *sizes, channels = view[0].dims
+    pooled = pool(with_operands(view, Fact(view[0].dtype, [batch, channels, *sizes])))[0]
+    return Fact(pooled.dtype, [batch, *pooled.dims[2:], channels])
+
+
+@infers("com.microsoft::QLinearWhere")
+def qlinear_where(view: NodeView) -> Fact:
+    return Fact(view[1].dtype, broadcast_shapes([view[index].shape for index in (0, 1, 4)]))
+
+
+@infers("com.microsoft::MatMulNBits")
+def matmul_nbits(view: NodeView) -> Fact:
+    return Fact(view[0].dtype, [*view[0].dims[:-1], view.attr("N")])
+
+
+@infers("com.microsoft::GatherBlockQuantized")
+def gather_block_quantized(view: NodeView) -> Fact:
+    dims = list(view[0].dims)
+    if view[0].dtype == _T.UINT8:
+        dims[-1] *= 8 // view.attr("bits", 4)
+    axis = normal_axis(view.attr("gather_axis", 0), len(dims))
+    return Fact(view[2].dtype, [*dims[:axis], *view[1].dims, *dims[axis + 1 :]])

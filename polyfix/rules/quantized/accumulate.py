@@ -17,6 +17,7 @@ import numpy as np
 
 from polyfix.authoring import Site, Tensor
 from polyfix.facts import symbolic
+from polyfix.rules.contrib.products import CONV_SETTINGS
 from polyfix.rules.quantized import codes
 from polyfix.rules.quantized.codes import INT8, INT32
 
@@ -24,7 +25,6 @@ MAX_PARTS = 64
 _EXACT_IN_FLOAT = 2**24
 
 Part = tuple[int, int] | None
-CONV_SETTINGS = ("auto_pad", "dilations", "group", "kernel_shape", "pads", "strides")
 
 
 def _signed(x: Tensor) -> np.ndarray | None:

@@ -10,9 +10,11 @@ import numpy as np
 import onnx_ir as ir
 
 from polyfix.authoring import Site, Tensor
-from polyfix.targets.tensorrt.quantization import MOVES
+from polyfix.targets.tensorrt.quantization import INT4_OPSET, MOVES, WITH_INT4
 
-FLOAT, INT8, INT32 = ir.DataType.FLOAT, ir.DataType.INT8, ir.DataType.INT32
+FLOAT, INT4, INT8, INT32 = ir.DataType.FLOAT, ir.DataType.INT4, ir.DataType.INT8, ir.DataType.INT32
+# The tolerance of a rewrite that can move a value across a rounding tie: a few steps of an 8-bit range.
+STEPS = 5e-2
 
 _MAX_PLAIN_ELEMENTS = 1024
 _OF_CODES, _SIGNED = "polyfix.of_codes", "polyfix.signed"
@@ -43,14 +45,14 @@ def reader(x: Tensor) -> Callable[[], np.ndarray] | None:
 
 
 def has_int4(op: Site, x: Tensor) -> bool:
-    return op.target.within("trt>=10 rtx") and op.work.opset >= 21 and not (x.fact.size or 1) % 2
+    return op.target.within(WITH_INT4) and op.work.opset >= INT4_OPSET and not (x.fact.size or 1) % 2
 
 
 def signed_weights(op: Site, x: Tensor) -> Tensor:
     """A constant less the middle of its type, as INT8 or INT4. Tied weights stay one tensor."""
     read, shift = reader(x), middle(x.dtype)
     assert read is not None
-    dtype = ir.DataType.INT4 if x.dtype.bitwidth <= 4 and has_int4(op, x) else INT8
+    dtype = INT4 if x.dtype.bitwidth <= 4 and has_int4(op, x) else INT8
     if dtype == x.dtype and x.fact.stored is not None:
         return x
     if _SIGNED not in x.value.meta:

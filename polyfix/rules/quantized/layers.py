@@ -1,64 +1,102 @@
-"""The other QLinear operators that ONNX Runtime's quantizer writes."""
+"""The other operators that ONNX Runtime's quantizer writes, as their float twins between DQ and Q nodes."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from polyfix.authoring import Grade, Site, Tensor, rule
+from polyfix.rules.contrib import attention
+from polyfix.rules.contrib.operands import padded, require_known
 from polyfix.rules.quantized import codes
 from polyfix.targets.tensorrt.operators import missing_operator
 
-_ONE_STEP = "A value at a rounding tie can move by one quantization step."
-_TOLERANCE = 2e-2
-
 Optional = Tensor | None
+_POOL_SETTINGS = ("auto_pad", "ceil_mode", "count_include_pad", "kernel_shape", "pads", "strides")
 
 
-def _real(op: Site, x: Tensor, scale: Tensor, zero: Optional) -> Tensor:
-    return codes.centred(op, x, zero, lambda offset: offset) * scale
+def _near(*names: str) -> Callable[[Any], Any]:
+    operators = (f"com.microsoft::{name}" for name in names)
+    return rule(*operators, cures=missing_operator, grade=Grade.ROUNDING, tolerance=codes.STEPS)
 
 
 def _quantized(op: Site, y: Tensor, scale: Tensor, zero: Optional) -> Tensor:
-    op.detail = f"It runs in floating point. {_ONE_STEP}"
-    return codes.requantize(op, y / scale, zero, op.outputs[0].dtype)
+    op.detail = "A value at a rounding tie can move by one quantization step."
+    return op.QuantizeLinear(y, scale, np.zeros((), op.outputs[0].dtype.numpy()) if zero is None else zero)
 
 
-@rule(
-    "com.microsoft::QLinearAdd",
-    "com.microsoft::QLinearMul",
-    cures=missing_operator,
-    grade=Grade.ROUNDING,
-    tolerance=_TOLERANCE,
-)
+@_near("QLinearAdd", "QLinearMul")
 def expand_qlinear_arithmetic(op: Site, *inputs: Tensor) -> Tensor:
     """c = quantize(dequantize(a) + dequantize(b)), and the same for a product."""
-    a, b = _real(op, *inputs[:3]), _real(op, *inputs[3:6])
-    c = a + b if op.node.op_type == "QLinearAdd" else a * b
-    return _quantized(op, c, inputs[6], inputs[7] if len(inputs) > 7 else None)
+    a, b = op.DequantizeLinear(*inputs[:3]), op.DequantizeLinear(*inputs[3:6])
+    return _quantized(op, a + b if op.node.op_type == "QLinearAdd" else a * b, *padded(inputs[6:], 2))
 
 
-@rule(
-    "com.microsoft::QLinearGlobalAveragePool",
-    "com.microsoft::QLinearLeakyRelu",
-    "com.microsoft::QLinearSigmoid",
-    cures=missing_operator,
-    grade=Grade.ROUNDING,
-    tolerance=_TOLERANCE,
-)
-def expand_qlinear_layer(
-    op: Site, x: Tensor, scale: Tensor, zero: Optional, y_scale: Tensor, y_zero: Optional
-) -> Tensor:
-    """y = quantize(f(dequantize(x))), where f is GlobalAveragePool, LeakyRelu or Sigmoid."""
-    real = _real(op, x, scale, zero)
-    if op.view.attr("channels_last"):
-        y = op.ReduceMean(real, axes=np.arange(1, x.rank - 1).tolist(), keepdims=1)
+@_near("QLinearLeakyRelu", "QLinearSigmoid")
+def expand_qlinear_activation(op: Site, *inputs: Tensor, alpha: float | None) -> Tensor:
+    """y = quantize(f(dequantize(x))), where f is LeakyRelu or Sigmoid."""
+    y = op.emit(op.node.op_type.removeprefix("QLinear"), op.DequantizeLinear(*inputs[:3]), alpha=alpha)
+    return _quantized(op, y, *padded(inputs[3:], 2))
+
+
+@_near("QLinearAveragePool", "QLinearGlobalAveragePool")
+def expand_qlinear_pool(op: Site, *inputs: Tensor, channels_last: int) -> Tensor:
+    """y = quantize(pool(dequantize(x))), for an average over windows or over all positions."""
+    x = op.DequantizeLinear(*inputs[:3])
+    if channels_last:
+        x = op.Transpose(x, perm=[0, x.rank - 1, *range(1, x.rank - 1)])
+    y = op.emit(op.node.op_type.removeprefix("QLinear"), x, **{name: op.view.attr(name) for name in _POOL_SETTINGS})
+    if channels_last:
+        y = op.Transpose(y, perm=[0, *range(2, x.rank), 1])
+    return _quantized(op, y, *padded(inputs[3:], 2))
+
+
+@_near("QLinearSoftmax")
+def expand_qlinear_softmax(op: Site, *inputs: Tensor, opset: int, axis: int = -1) -> Tensor:
+    """y = quantize(softmax(dequantize(x))), by the Softmax of the opset that the node names."""
+    x = op.DequantizeLinear(*inputs[:3])
+    if axis in (-1, x.rank - 1):
+        y = op.Softmax(x, axis=-1)
+    elif opset < 13:
+        y = op.Reshape(op.Softmax(op.Flatten(x, axis=axis), axis=1), op.Shape(x))
     else:
-        y = op.emit(op.node.op_type.removeprefix("QLinear"), real, alpha=op.view.attr("alpha"))
-    return _quantized(op, y, y_scale, y_zero)
+        perm = np.arange(x.rank)
+        perm[[axis, -1]] = perm[[-1, axis]]
+        y = op.Transpose(op.Softmax(op.Transpose(x, perm=perm.tolist()), axis=-1), perm=perm.tolist())
+    return _quantized(op, y, *padded(inputs[3:], 2))
 
 
-@rule("com.microsoft::QLinearConcat", cures=missing_operator, grade=Grade.ROUNDING, tolerance=_TOLERANCE)
+@_near("QLinearConcat")
 def expand_qlinear_concat(op: Site, *inputs: Tensor, axis: int) -> Tensor:
     """y = quantize(concat(dequantize(x) for each input))."""
-    parts = [_real(op, *inputs[start : start + 3]) for start in range(2, len(inputs), 3)]
+    parts = [op.DequantizeLinear(*inputs[start : start + 3]) for start in range(2, len(inputs), 3)]
     return _quantized(op, op.Concat(*parts, axis=axis), *inputs[:2])
+
+
+@_near("QLinearWhere")
+def expand_qlinear_where(op: Site, *inputs: Tensor) -> Tensor:
+    """z = quantize(where(condition, dequantize(x), dequantize(y)))."""
+    x, y = op.DequantizeLinear(*inputs[1:4]), op.DequantizeLinear(*inputs[4:7])
+    return _quantized(op, op.Where(inputs[0], x, y), *inputs[7:])
+
+
+@rule("com.microsoft::QAttention", cures=missing_operator)
+def expand_qattention(op: Site, *inputs: Tensor) -> list[Tensor | None]:
+    """Attention whose projection is a product of 8-bit codes."""
+    require_known(op, 9, attention.SETTINGS, do_rotary=0, past_present_share_buffer=0)
+    x, weights, shift, x_scale, w_scale, mask, x_zero, w_zero, past = padded(inputs, 9)
+    projected = op.MatMulIntegerToFloat(x, weights, x_scale, w_scale, x_zero, w_zero, shift, domain="com.microsoft")
+    return attention.self_attention(op, projected, mask, past, None)
+
+
+@rule("com.microsoft::QEmbedLayerNormalization", cures=missing_operator)
+def expand_qembed_layer_norm(op: Site, *inputs: Tensor, epsilon: float | None) -> list[Tensor]:
+    """EmbedLayerNormalization on dequantized tables, which stay 8-bit in the file."""
+    given = padded(inputs, 18)
+    tables = zip(given[2:7], given[8:13], given[13:], strict=True)
+    weights = [None if parts[0] is None else op.DequantizeLinear(*parts) for parts in tables]
+    return op.EmbedLayerNormalization(
+        *given[:2], *weights, given[7], epsilon=epsilon, domain="com.microsoft", outputs=2
+    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from polyfix.authoring import Grade, Site, Tensor, rule
+from polyfix.rules.contrib.operands import padded, plus
 from polyfix.rules.quantized import accumulate, codes
 from polyfix.rules.quantized.codes import FLOAT
 from polyfix.targets.tensorrt.operators import missing_operator
@@ -53,13 +54,12 @@ def expand_qlinear_conv(op: Site, *inputs: Tensor) -> Tensor:
 @rule("com.microsoft::QGemm", cures=missing_operator)
 def expand_qgemm(op: Site, *inputs: Tensor, alpha: float = 1.0, transA: int = 0, transB: int = 0) -> Tensor:
     """y = (MatMulInteger(a, b) + c) * (alpha * a_scale * b_scale), quantized if it has an output scale."""
-    padded: list = [*inputs, None, None, None]
-    a, a_scale, a_zero, b, b_scale, b_zero, c, y_scale, y_zero = padded[:9]
+    a, a_scale, a_zero, b, b_scale, b_zero, c, y_scale, y_zero = padded(inputs, 9)
     if transB:
         read = codes.reader(b)
         b = op.Transpose(b) if read is None else codes.weights(op, b.dtype, b.shape[::-1], lambda: read().T)
     total = accumulate.matmul(op, op.Transpose(a) if transA else a, b, a_zero, b_zero)
-    total, factor = (total if c is None else total + c).cast(FLOAT), alpha * a_scale * b_scale
+    total, factor = plus(total, c).cast(FLOAT), alpha * a_scale * b_scale
     if y_scale is None:
         return total * factor
     return codes.requantize(op, total * (factor / y_scale), y_zero, op.outputs[0].dtype)
@@ -72,7 +72,7 @@ def expand_matmul_integer_to_float(
     """y = MatMulInteger(a, b) * (a_scale * b_scale) + bias."""
     total = accumulate.matmul(op, a, b, a_zero, b_zero).cast(FLOAT)
     y = (total * (a_scale.cast(FLOAT) * b_scale.cast(FLOAT))).cast(a_scale.dtype)
-    return y if bias is None else y + bias
+    return plus(y, bias)
 
 
 @rule("com.microsoft::DynamicQuantizeMatMul", cures=missing_operator)

@@ -14,6 +14,7 @@ _BOTH = ("QuantizeLinear", "DequantizeLinear")
 _NATIVE = (_T.INT8, _T.FLOAT8E4M3FN, _T.INT4, _T.FLOAT4E2M1)
 _SYMMETRIC = "Quantize to symmetric INT8: in ONNX Runtime, QInt8 with ActivationSymmetric and WeightSymmetric."
 
+WITH_INT4, INT4_OPSET = "trt>=10 rtx", 21
 # Operators that only select or reorder the elements of their first input.
 MOVES = ("Flatten", "Gather", "Identity", "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 
