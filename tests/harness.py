@@ -65,11 +65,10 @@ def parse(text, opset=18):
     return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}{contrib}]> main {text}')
 
 
-def prepare(proto, target="trt-rtx", **options):
+def prepare(proto, target="trt-rtx", loaded=(), **options):
     model, options = load_model(proto), Options(target=target, **options)
-    rewriter = Rewriter(
-        Workspace(model, choose_target(target, no_bool=options.no_bool), options, profile.for_run(model, options))
-    )
+    chosen = choose_target(target, no_bool=options.no_bool)
+    rewriter = Rewriter(Workspace(model, chosen, options, profile.for_run(model, options), loaded))
     rewriter.repair_declarations()
     return rewriter
 

@@ -11,8 +11,8 @@ from typing import Any
 # For each input, the min, opt and max of its shape, and of its content if it is a small integer tensor.
 Ranges = dict[str, tuple[list[list[int]], list[list[int]] | None]]
 
-_OUR_PLUGINS = ["NonZero"]
-_OUR_PLUGINS += [f"Polyfix{name}" for name in ("NonMaxSuppression", "ScatterElements", "ScatterND", "TopK", "Unique")]
+OUR_PLUGINS = ["NonZero"]
+OUR_PLUGINS += [f"Polyfix{name}" for name in ("NonMaxSuppression", "ScatterElements", "ScatterND", "TopK", "Unique")]
 
 _errors: list[str] = []
 
@@ -62,7 +62,7 @@ def list_plugins(module: str | None, libraries: Sequence[str]) -> set[tuple[str,
         if hasattr(library, "polyfix_nonzero") and not is_ours:
             raise RuntimeError(f"'{path}' was built without TensorRT's headers, so it has kernels and no plugins")
         if not trt:
-            found.update((name, "1", "") for name in _OUR_PLUGINS if is_ours)
+            found.update((name, "1", "") for name in OUR_PLUGINS if is_ours)
             continue
         if registered() == found and hasattr(library, "getCreators") and not is_ours:  # it does not register itself
             trt.get_plugin_registry().load_library(path)

@@ -1,0 +1,137 @@
+"""Nodes that no rewrite serves within its budget, as calls of the CUDA plugins in libpolyfix_plugins.so.
+
+Each plugin node also names a local function that holds the standard operator. TensorRT prefers the plugin,
+and ONNX Runtime runs the function, so the fixed model can be verified and stays valid everywhere.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from polyfix.authoring import NeedsOpset, Site, Tensor, rule
+from polyfix.targets.plugins import HOW_TO_LOAD, PLUGINS_OVER_FUNCTIONS, Plugin
+from polyfix.targets.tensorrt.modes import (
+    scatter_beyond_plugin,
+    scatter_reduction,
+    scatter_reduction_ignored,
+    top_k_too_large,
+)
+from polyfix.targets.tensorrt.operators import missing_operator
+
+DOMAIN = "polyfix"
+_LAST = 10_000
+_OLDEST_OPSET = 11
+_T = ir.DataType
+_FLOATS = (_T.FLOAT, _T.FLOAT16, _T.BFLOAT16)
+_NUMBERS = (*_FLOATS, _T.INT8, _T.INT32, _T.INT64)
+
+# `count` is the plugin's size tensor.
+_FUNCTIONS = {
+    "PolyfixNonMaxSuppression": """<center_point_box, max_output_bound> (boxes, scores, most, iou, score) => (y, count) {
+        y = NonMaxSuppression <center_point_box: int = @center_point_box> (boxes, scores, most, iou, score)
+        shape = Shape(y)
+        first = Constant <value = int64 {0}> ()
+        rows = Gather(shape, first)
+        count = Cast <to = 6> (rows)
+    }""",
+    "PolyfixUnique": """<axis, sorted> (x) => (y, first, inverse, counts, count) {
+        y, first, inverse, counts = Unique <axis: int = @axis, sorted: int = @sorted> (x)
+        size = Size(counts)
+        count = Cast <to = 6> (size)
+    }""",
+    "PolyfixTopK": """<axis, largest, tensorrt_plugin_shape_input_indices> (x, k) => (values, indices) {
+        values, indices = TopK <axis: int = @axis, largest: int = @largest> (x, k)
+    }""",
+    "PolyfixScatterND": """<reduction> (data, indices, updates) => (y) {
+        y = ScatterND <reduction: string = @reduction> (data, indices, updates)
+    }""",
+    "PolyfixScatterElements": """<axis, reduction> (data, indices, updates) => (y) {
+        y = ScatterElements <axis: int = @axis, reduction: string = @reduction> (data, indices, updates)
+    }""",
+}
+
+
+def _plugin(op: Site, data: Tensor, types: tuple[ir.DataType, ...]) -> str | None:
+    """The name of the plugin for this node; None while a rewrite may still serve it."""
+    name = f"Polyfix{op.node.op_type}"
+    op.require(op.target.within(PLUGINS_OVER_FUNCTIONS), f"the plugin {name} needs TensorRT 10.7 or TensorRT-RTX 1.7")
+    op.require(data.dtype in types, f"the plugin {name} takes no {data.dtype.name} data")
+    op.require(Plugin(name) in op.work.plugins.loaded, f"the plugin {name} would serve. {HOW_TO_LOAD}")
+    if op.work.opset < _OLDEST_OPSET:
+        raise NeedsOpset(f"the function behind {name}", _OLDEST_OPSET)
+    return name if op.work.rewrites_exhausted else None
+
+
+def _call(op: Site, name: str, *inputs: Any, **attributes: Any) -> list[Tensor]:
+    header = f'<domain: "{DOMAIN}", opset_import: ["": {op.work.opset}]> {name} '
+    function = ir.serde.deserialize_function(onnx.parser.parse_function(header + _FUNCTIONS[name]))
+    model = op.work.model
+    model.functions.setdefault(function.identifier(), function)
+    model.opset_imports[DOMAIN] = 1
+    model.ir_version = max(model.ir_version, 8)
+    op.detail = f"It now needs the plugin {name}."
+    return op.emit(name, *inputs, domain=DOMAIN, outputs=len(function.outputs), **attributes)
+
+
+@rule("NonMaxSuppression", cures=missing_operator, order=_LAST)
+def nms_plugin(
+    op: Site,
+    boxes: Tensor,
+    scores: Tensor,
+    most: Tensor | None,
+    iou: Tensor | None,
+    score: Tensor | None,
+    *,
+    center_point_box: int,
+) -> Tensor | None:
+    """Hands NonMaxSuppression to the plugin PolyfixNonMaxSuppression, where no rewrite is within budget.
+
+    Needs `--plugins`. Unless the limit of boxes per class is a constant, the output has room for every box.
+    """
+    if (name := _plugin(op, boxes, _FLOATS)) is None:
+        return None
+    most = op.const([0]) if most is None else most
+    bound = None if most.fact.value is None else int(np.clip(most.constant.item(), 0, np.iinfo(np.int32).max))
+    thresholds = [op.const([0.0]) if iou is None else iou, *([] if score is None else [score])]
+    return _call(op, name, boxes, scores, most, *thresholds, center_point_box=center_point_box, max_output_bound=bound)[
+        0
+    ]
+
+
+@rule("Unique", cures=missing_operator, order=_LAST)
+def unique_plugin(op: Site, x: Tensor, *, axis: int | None, sorted: int) -> list[Tensor] | None:
+    """Hands Unique to the plugin PolyfixUnique, where no rewrite is within budget. Needs `--plugins`."""
+    name = _plugin(op, x, (*_NUMBERS, _T.BOOL))
+    return None if name is None else _call(op, name, x, axis=axis, sorted=sorted)[:4]
+
+
+@rule("TopK", cures=top_k_too_large, order=_LAST)
+def top_k_plugin(op: Site, x: Tensor, k: Tensor, *, axis: int, largest: int = 1) -> list[Tensor] | None:
+    """Hands TopK to the plugin PolyfixTopK, where no rewrite is within budget. Needs `--plugins`."""
+    if (name := _plugin(op, x, _NUMBERS)) is None:
+        return None
+    return _call(op, name, x, k, axis=axis, largest=largest, tensorrt_plugin_shape_input_indices=[1])
+
+
+@rule(
+    "ScatterND",
+    "ScatterElements",
+    cures=[scatter_reduction, scatter_reduction_ignored, scatter_beyond_plugin],
+    order=_LAST,
+)
+def scatter_plugin(op: Site, data: Tensor, indices: Tensor, updates: Tensor, *, reduction: str) -> list[Tensor] | None:
+    """Hands a scatter with a reduction to PolyfixScatterND or PolyfixScatterElements, where no rewrite is within budget.
+
+    Needs `--plugins`. Floating-point updates of one element are combined in any order.
+    """
+    op.require(reduction in ("add", "mul", "max", "min"), f"no plugin has the reduction `{reduction}`")
+    name = _plugin(op, data, _NUMBERS)
+    return (
+        None
+        if name is None
+        else _call(op, name, data, indices, updates, axis=op.view.attr("axis"), reduction=reduction)
+    )
