@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
+#include <functional>
+#include <numeric>
 
 namespace polyfix::adapter {
 namespace {
@@ -141,9 +143,17 @@ public:
         return tensor.type == op_.output_types(first)[position - input_count];
     }
 
-    int32_t configurePlugin(const DynamicPluginTensorDesc*, int32_t input_count, const DynamicPluginTensorDesc*,
+    // The kernels measure no workspace for a shape that they refuse, which would leave the smaller ones without any.
+    int32_t configurePlugin(const DynamicPluginTensorDesc* inputs, int32_t input_count, const DynamicPluginTensorDesc*,
                             int32_t) noexcept override {
-        return accept_inputs(input_count);
+        return guarded(op_, -1, [&] {
+            for (int32_t i = 0; i < input_count; ++i) {
+                const Dims& most = inputs[i].max;
+                require(std::accumulate(most.d, most.d + most.nbDims, 1.0, std::multiplies<double>()) <= INT32_MAX,
+                        "input " + std::to_string(i) + " can reach 2^31 elements; lower the profile's largest shapes");
+            }
+            return accept_inputs(input_count);
+        });
     }
 
     size_t getWorkspaceSize(const DynamicPluginTensorDesc* inputs, int32_t input_count, const DynamicPluginTensorDesc*,

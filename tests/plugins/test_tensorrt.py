@@ -151,6 +151,12 @@ def test_malformed_node_is_refused_with_a_reason(build_engines, node, message):
     assert message in log
 
 
+def test_profile_that_reaches_2_to_the_31_is_refused(build_engines):
+    results, log = build_engines(["(float[N,20000] x) => (int64[2,?] y) { y = NonZero(x) }"])
+    assert results == [None]
+    assert "can reach 2^31 elements" in log
+
+
 def test_polygraphy_loads_it(library, environment, tmp_path):
     polygraphy = shutil.which("polygraphy", path=Path(sys.executable).parent) or pytest.skip("needs polygraphy")
     model, engine = save(nonzero("float", 9)[0], tmp_path / "model.onnx"), tmp_path / "model.engine"
