@@ -25,12 +25,15 @@ target_link_options(polyfix_plugins PRIVATE
     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete LINKER:--no-undefined)
 
 if(TensorRT_ROOT)
-    if(NOT EXISTS "${TensorRT_ROOT}/include/NvInferRuntime.h")
+    # Debian's packages, and so NVIDIA's containers, put the headers one folder further down.
+    find_path(tensorrt_include NvInferRuntime.h PATHS "${TensorRT_ROOT}/include"
+              PATH_SUFFIXES "${CMAKE_LIBRARY_ARCHITECTURE}" NO_DEFAULT_PATH NO_CACHE)
+    if(NOT tensorrt_include)
         message(FATAL_ERROR "TensorRT_ROOT is ${TensorRT_ROOT}, which has no include/NvInferRuntime.h")
     endif()
-    message(STATUS "Building the TensorRT adapter on the headers in ${TensorRT_ROOT}/include")
+    message(STATUS "Building the TensorRT adapter on the headers in ${tensorrt_include}")
     target_sources(polyfix_plugins PRIVATE tensorrt/operators.cpp tensorrt/plugin.cpp tensorrt/registration.cpp)
-    target_include_directories(polyfix_plugins SYSTEM PUBLIC "${TensorRT_ROOT}/include" ${POLYFIX_CUDA_INCLUDE})
+    target_include_directories(polyfix_plugins SYSTEM PUBLIC "${tensorrt_include}" ${POLYFIX_CUDA_INCLUDE})
     target_link_libraries(polyfix_plugins PRIVATE ${CMAKE_DL_LIBS})
 else()
     message(WARNING "TensorRT_ROOT is not set, so the library gets the kernels but no TensorRT plugins. "

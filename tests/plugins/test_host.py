@@ -9,14 +9,17 @@ import sys
 
 import pytest
 
-from .toolchain import HERE, LIBRARY, ROOT, build, needs_compiler, needs_headers, run
+from .toolchain import HERE, LIBRARY, ROOT, needs_compiler, needs_headers, run
 
 pytestmark = needs_compiler
 
 
 @pytest.fixture(scope="module")
 def host_build(tmp_path_factory):
-    return build(HERE, tmp_path_factory.mktemp("host"))
+    folder = tmp_path_factory.mktemp("host")
+    run("cmake", "-S", HERE, "-B", folder)  # CMake takes TensorRT_ROOT from the environment
+    run("cmake", "--build", folder)
+    return folder
 
 
 def run_checks(folder, checks):

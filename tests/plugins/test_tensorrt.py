@@ -10,7 +10,7 @@ from pathlib import Path
 import onnx
 import pytest
 
-from .toolchain import HERE, LIBRARY, ROOT, build, needs_compiler, needs_headers, run
+from .toolchain import BUILD_PLUGINS, HEADERS, HERE, LIBRARY, needs_compiler, needs_headers, run
 
 RTX_LIBRARIES = importlib.util.find_spec("tensorrt_rtx_libs")
 pytestmark = [needs_headers, needs_compiler, pytest.mark.skipif(not RTX_LIBRARIES, reason="needs tensorrt-rtx")]
@@ -71,7 +71,9 @@ LENGTHS = {nonzero: 10**6, nms: 8400, unique: 10**6, topk: 10**6, scatter_nd: 10
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
-    return build(ROOT / "plugins", tmp_path_factory.mktemp("cuda"), "-DPOLYFIX_ARCHITECTURES=75-real") / LIBRARY
+    folder = tmp_path_factory.mktemp("cuda")
+    assert str(folder / LIBRARY) in run(BUILD_PLUGINS, HEADERS, "-o", folder, "--architectures", "75-real")
+    return folder / LIBRARY
 
 
 @pytest.fixture(scope="module")

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,11 +11,12 @@ import pytest
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 LIBRARY = "libpolyfix_plugins.so"
+BUILD_PLUGINS = Path(sys.executable).with_name("polyfix-build-plugins")
+HEADERS = os.environ.get("TensorRT_ROOT")  # noqa: SIM112 (CMake's spelling)
 
 needs_compiler = pytest.mark.skipif(not (shutil.which("nvcc") and shutil.which("cmake")), reason="needs nvcc and cmake")
 needs_headers = pytest.mark.skipif(
-    not os.environ.get("TensorRT_ROOT"),  # noqa: SIM112 (CMake's spelling)
-    reason="set TensorRT_ROOT to a folder with TensorRT's include/ below it",
+    not HEADERS, reason="set TensorRT_ROOT to a folder with TensorRT's include/ below it"
 )
 
 
@@ -25,10 +27,3 @@ def run(*command, **environment: str) -> str:
     )
     assert result.returncode == 0, f"{command[0]} exited with {result.returncode}:\n{result.stdout[-8000:]}"
     return result.stdout
-
-
-def build(source: Path, folder: Path, *options: str) -> Path:
-    """CMake takes TensorRT_ROOT from the environment."""
-    run("cmake", "-S", source, "-B", folder, *options)
-    run("cmake", "--build", folder)
-    return folder
