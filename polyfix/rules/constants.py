@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import onnx_ir as ir
+
 from polyfix.authoring import Site, Tensor, rule
 from polyfix.facts.evaluate import MAX_EVALUATED_ELEMENTS
 from polyfix.facts.operators.layout import unit_axes
@@ -15,6 +17,7 @@ from polyfix.targets.tensorrt.initializers import (
 )
 
 MAX_FOLDED_ELEMENTS = 1024
+_BYTES = (ir.DataType.INT8, ir.DataType.UINT8)
 
 
 @rule(ANY, tidying=True, order=-100)
@@ -26,7 +29,8 @@ def fold_constants(op: Site) -> list[Tensor] | None:
     facts = op.view.outputs
     if not all(fact.is_constant and fact.largest_size <= MAX_FOLDED_ELEMENTS for fact in facts):
         return None
-    is_named_constant = op.view.operator == "Identity" and op.node.outputs[0].is_graph_output()
+    is_byte_cast = op.view.operator == "Cast" and facts[0].dtype in _BYTES  # TensorRT cannot output such a constant
+    is_named_constant = (op.view.operator == "Identity" or is_byte_cast) and op.node.outputs[0].is_graph_output()
     if op.view.operator == "Constant" or is_named_constant or any(fact.value is None for fact in facts):
         return None
     return [op.const(fact.value) for fact in facts]
