@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 
 import onnx_ir as ir
@@ -23,7 +24,9 @@ def _module(node: ir.Node) -> str:
         kind = kind.rpartition(".")[2]
         return f"{path} ({kind})" if path and kind else path or kind
     name = node.metadata_props.get("polyfix.origin") or node.name or ""
-    return ".".join(name.split("/")[1:-1]) if name.startswith("/") else ""
+    scopes = name.split("/")[1:-1] if name.startswith("/") else []
+    # A child of a Sequential repeats its parent's name: /blocks/blocks.2/Conv.
+    return ".".join(scope for scope, inner in itertools.pairwise([*scopes, ""]) if not inner.startswith(f"{scope}."))
 
 
 def _line(node: ir.Node) -> str:

@@ -132,6 +132,7 @@ def test_a_quantized_layer_shows_all_its_blockers_in_one_run():
     [
         ("odd", {}, "", ""),
         ("/encoder/layer.0/Mystery", {}, "", "encoder.layer.0"),
+        ("/stage/stage.0/down/down.1/Mystery", {}, "", "stage.0.down.1"),
         ("odd", {}, "/env/site-packages/torch/nn/functional.py(9): f\n/src/net.py(41): forward\n", "/src/net.py:41"),
         (
             "odd",
