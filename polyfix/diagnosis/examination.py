@@ -56,13 +56,16 @@ class Examination:
                 predicted = list(survey.refusals(work, model.graph))
             verdict = self._ask_compiler(work, cleanup)
             problems = list(self._problems(verdict, predicted))
+            if not verdict.built and (old := survey.old_opset(model, target)):
+                is_raised = "raise-opset" in self._report.rules and not self._report.error
+                problems.append(Problem(old, is_raised, ("raise-opset",) * is_raised))
             if not problems and verdict.check.outcome == Outcome.FAILED:  # it compiles, and computes something else
                 wrong = Blocker("compiler", f"{target} fails on the model.", "", detail=verdict.check.detail)
                 problems = [Problem(wrong, bool(self._report.fixes) and self._report.ok)]
             diagnosis = self._report.diagnosis = Diagnosis(overview, verdict.check, problems)
             if narrow and problems and (after := self._job.verdict) and _is_mystery(after, self._report.blockers):
                 self._narrow(diagnosis, work, load_model(fixed), after, reproducer)
-            elif narrow and any(not each.blocker.node for each in problems) and _is_mystery(verdict, verdict.blockers):
+            elif narrow and any(map(_is_unplaced, problems)) and _is_mystery(verdict, verdict.blockers):
                 self._narrow(diagnosis, work, model, verdict, reproducer)
         return self._report
 
@@ -135,7 +138,7 @@ class Examination:
         error_text = verdict.blockers[0].detail
         diagnosis.reproducer = Reproducer(str(path or ""), nodes, shapes, error_text, reducer.trials, reducer.finished)
         for index, problem in enumerate(diagnosis.problems if reducer.finished else ()):
-            if not problem.blocker.node:
+            if _is_unplaced(problem):
                 operator, name = nodes[0]
                 source = provenance.source(part.nodes[0])
                 found = dataclasses.replace(problem.blocker, node=name, operator=operator, source=source)
@@ -157,6 +160,10 @@ def _split_residues(left: Sequence[Blocker], found: Sequence[Blocker]) -> tuple[
 
 def _cures(rule: str, blocker: Blocker) -> bool:
     return any(limit.name == blocker.limit for limit in RULES[rule].cures)
+
+
+def _is_unplaced(problem: Problem) -> bool:
+    return problem.blocker.limit == "compiler" and not problem.blocker.node
 
 
 def _is_mystery(verdict: compiler.Verdict, blockers: Sequence[Blocker]) -> bool:

@@ -43,6 +43,15 @@ def _opset_note(model: ir.Model, target: Target) -> str:
     return f"{note} No limit on the IR version is known."
 
 
+def old_opset(model: ir.Model, target: Target) -> Blocker | None:
+    """A newer opset than the target's stops no parser by itself."""
+    opset, oldest = model.opset_imports.get("", 0), opset_range(target)[0]
+    if not 0 < opset < oldest:
+        return None
+    cause, advice = f"{target} reads opsets from {oldest} on.", f"Export with opset {oldest} or later."
+    return Blocker("old-opset", cause, "", detail=f"The model has opset {opset}.", advice=advice)
+
+
 def _port(value: ir.Value) -> Port:
     fact = declared_type(value)
     if fact.container is not None or value.shape is None:

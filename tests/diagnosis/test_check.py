@@ -54,6 +54,12 @@ def test_a_model_that_can_be_fixed_is_still_not_clean():
     assert check("(float[4] x) => (float[4] y) { y = Mish(x) }", "--target", "trt8.6", *FAST).status == 3
 
 
+def test_an_opset_that_is_too_old_is_a_blocker():
+    text = "(float[4] x) => (float[4] y) { y = Relu(x) }"
+    assert problems(parse(text, 7), target="trt10.3", **QUICK)["", "old-opset"].fixed_by == ("raise-opset",)
+    assert problems(parse(text, 9), target="trt10.3", **QUICK) == {}
+
+
 def test_tidying_is_no_blocker():
     text = "(float[2] x) => (int64[1] y) { unused = Relu(x) s = Shape(x) y = Neg(s) }"
     assert check(text, *FAST).status == 0
