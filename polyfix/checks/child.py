@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import pickle
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, Self
 
@@ -32,11 +30,8 @@ class ChildTimeout(ChildError):
 class Child:
     """The process starts with the first call, and again after a crash or a timeout."""
 
-    def __init__(
-        self, worker: str, timeout: float, progress: Progress, environment: Mapping[str, str] | None = None
-    ) -> None:
+    def __init__(self, worker: str, timeout: float, progress: Progress) -> None:
         self._worker, self._timeout, self._progress = worker, timeout, progress
-        self._environment = {**os.environ, **(environment or {})}
         self._process: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
@@ -60,7 +55,7 @@ class Child:
         if self._process is None:
             command = [sys.executable, "-P", "-m", "polyfix.checks.workers", self._worker]
             self._process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=self._environment
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
             )
         process, deadline = self._process, time.monotonic() + self._timeout
         with ThreadPoolExecutor(1) as pool:

@@ -11,7 +11,7 @@ import numpy as np
 from polyfix import graphs, profile
 from polyfix.authoring import Workspace
 from polyfix.checks import plugins
-from polyfix.checks.child import ChildCrash, ChildError, ChildTimeout
+from polyfix.checks.child import Child, ChildCrash, ChildError, ChildTimeout
 from polyfix.checks.samples import Feed, Sampler
 from polyfix.checks.workers.tensorrt import Ranges
 from polyfix.engine.splice import origin
@@ -56,7 +56,7 @@ def confirm(work: Workspace, path: Path, sampler: Sampler, feeds: Sequence[Feed]
     building = work.options.check == "build" and (bool(feeds) or sampler.obstacle() is None)
     progress.step(f"{'Building' if building else 'Parsing'} with {target}")
     crashed = False
-    with plugins.tensorrt_child(work.options, progress) as child:
+    with Child("tensorrt", work.options.timeout, progress) as child:
         try:
             child.call("start", module, plugins.libraries(work.options))
         except ChildError as error:
@@ -70,7 +70,7 @@ def confirm(work: Workspace, path: Path, sampler: Sampler, feeds: Sequence[Feed]
             return Verdict(Check("compiler", Outcome.FAILED, f"{target}: {error}."), [blocker], timed_out=True)
         except ChildError as error:
             crashed = isinstance(error, ChildCrash)
-            errors = [(None, "", f"{target}: {error}." if crashed else str(error))]
+            errors = [(None, "", f"{error}." if crashed else str(error))]
     guessed = building and sampler.is_guessing
     if not errors:
         detail = f"{target} built an engine." if building else f"{target} parsed it; no engine was built."

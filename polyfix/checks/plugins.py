@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
-import importlib.util
 import os
 import shlex
-import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 from polyfix import graphs
@@ -22,32 +18,10 @@ from polyfix.targets.plugins import Plugin
 from polyfix.targets.versions import installed
 
 MODULES = {"trt": "tensorrt", "rtx": "tensorrt_rtx"}
-RTX_LIBRARY = "libtensorrt_rtx.so"
 
 
 def libraries(options: Options) -> list[str]:
     return [os.path.abspath(path) for path in options.plugins]
-
-
-def link_rtx_library(folder: Path) -> dict[str, str]:
-    """The environment in which TensorRT-RTX takes plugins.
-
-    It aborts on one unless its unversioned name is on the loader's path, and its wheel lacks that name.
-    """
-    spec = importlib.util.find_spec("tensorrt_rtx_libs")
-    if spec is None or spec.origin is None:
-        return {}
-    (folder / RTX_LIBRARY).unlink(missing_ok=True)
-    (folder / RTX_LIBRARY).symlink_to(Path(spec.origin).with_name(f"{RTX_LIBRARY}.1"))
-    return {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")]))}
-
-
-@contextlib.contextmanager
-def tensorrt_child(options: Options, progress: Progress) -> Iterator[Child]:
-    with tempfile.TemporaryDirectory(prefix="polyfix-") as folder:
-        environment = link_rtx_library(Path(folder)) if options.plugins else {}
-        with Child("tensorrt", options.timeout, progress, environment) as child:
-            yield child
 
 
 def loaded_plugins(target: Target, options: Options, progress: Progress) -> list[Plugin]:
@@ -59,7 +33,7 @@ def loaded_plugins(target: Target, options: Options, progress: Progress) -> list
         if not os.path.isfile(path):
             raise PolyfixError(f"The plugin library '{path}' does not exist.")
     module = next((MODULES[family] for family in (target.family, *MODULES) if installed(family)), None)
-    with tensorrt_child(options, progress) as child:
+    with Child("tensorrt", options.timeout, progress) as child:
         try:
             return [Plugin(*found) for found in child.call("list_plugins", module, libraries(options))]
         except ChildError as error:

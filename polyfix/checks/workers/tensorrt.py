@@ -8,6 +8,8 @@ import importlib
 from collections.abc import Sequence
 from typing import Any
 
+from polyfix.checks.workers.rtx_name import supply_unversioned_name
+
 # For each input, the min, opt and max of its shape, and of its content if it is a small integer tensor.
 Ranges = dict[str, tuple[list[list[int]], list[list[int]] | None]]
 
@@ -47,6 +49,8 @@ def list_plugins(module: str | None, libraries: Sequence[str]) -> set[tuple[str,
     With no TensorRT to ask, only polyfix's own library can be recognized.
     """
     trt: Any = module and importlib.import_module(module)
+    if module == "tensorrt_rtx":
+        supply_unversioned_name()
     if hasattr(trt, "init_libnvinfer_plugins"):
         trt.init_libnvinfer_plugins(None, "")
 
