@@ -36,17 +36,22 @@ _CANNOT_RUN = re.compile(
 
 @dataclass(frozen=True)
 class Runnable:
-    """A model file, with the types that it takes its inputs in."""
+    """A model file, with the types that it takes its inputs in.
+
+    It is `serial` if it needs one thread: ONNX Runtime's ScatterND loses updates of one element to a race.
+    """
 
     path: Path
     inputs: dict[str, np.dtype | None]
+    serial: bool = False
 
     @classmethod
     def of(cls, model: ir.Model, path: Path) -> Runnable:
         def numpy_type(value: ir.Value) -> np.dtype | None:
             return value.type.dtype.numpy() if isinstance(value.type, ir.TensorType) and value.type.dtype else None
 
-        return cls(path, {value.name or "": numpy_type(value) for value in graphs.fed_inputs(model.graph)})
+        inputs = {value.name or "": numpy_type(value) for value in graphs.fed_inputs(model.graph)}
+        return cls(path, inputs, any(n.op_type == "ScatterND" for graph in graphs.all_graphs(model) for n in graph))
 
     def adapt(self, feed: Feed) -> Feed:
         return {k: feed[k] if dtype is None else np.asarray(feed[k], dtype) for k, dtype in self.inputs.items()}
@@ -85,7 +90,7 @@ class Verifier:
     def _load(self, model: Runnable, runtime: str) -> None:
         if self._loaded != (model.path, runtime) or not self._child.is_running:
             self._loaded = None
-            self._child.call("load", str(model.path), runtime, *custom.for_runtime())
+            self._child.call("load", str(model.path), runtime, *custom.for_runtime(), model.serial)
             self._loaded = (model.path, runtime)
 
     def run_original(self, original: Runnable, repaired: Callable[[], Runnable]) -> Check:

@@ -69,12 +69,13 @@ def _plugin(op: Site, data: Tensor, types: tuple[ir.DataType, ...]) -> str | Non
 def _call(op: Site, name: str, *inputs: Any, **attributes: Any) -> list[Tensor]:
     header = f'<domain: "{DOMAIN}", opset_import: ["": {op.work.opset}]> {name} '
     function = ir.serde.deserialize_function(onnx.parser.parse_function(header + _FUNCTIONS[name]))
+    function.attributes.add(ir.Attr("plugin_namespace", ir.AttributeType.UNDEFINED, None))
     model = op.work.model
     model.functions.setdefault(function.identifier(), function)
     model.opset_imports[DOMAIN] = 1
     model.ir_version = max(model.ir_version, 8)
     op.detail = f"It now needs the plugin {name}."
-    return op.emit(name, *inputs, domain=DOMAIN, outputs=len(function.outputs), **attributes)
+    return op.emit(name, *inputs, domain=DOMAIN, outputs=len(function.outputs), plugin_namespace="", **attributes)
 
 
 @rule("NonMaxSuppression", cures=missing_operator, order=_LAST)

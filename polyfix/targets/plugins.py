@@ -10,8 +10,10 @@ import onnx_ir as ir
 from polyfix.facts import schemas
 from polyfix.targets.versions import Target
 
-# From here on, a plugin takes precedence over a local function of the same name.
+# From here on, a plugin can take precedence over a local function of the same name.
 PLUGINS_OVER_FUNCTIONS = "trt>=10.7 rtx>=1.7"
+# From here on it does so only for a node with `plugin_namespace`, and then over a standard operator too.
+_OVERRIDE_BY_ATTRIBUTE = "trt>=10.15 rtx>=1.7"
 HOW_TO_LOAD = "Build it with polyfix-build-plugins, and give the library with --plugins"
 _NO_PLUGINS = "rtx<1.7 qnn"
 _DOMAIN_AS_NAMESPACE = "trt>=10.10 rtx"
@@ -38,24 +40,29 @@ class Plugins:
         self._target, self.loaded = target, frozenset(loaded)
 
     def match(self, node: ir.Node, *, is_call: bool = False) -> Plugin | None:
-        if not self.loaded or self._target.within(_NO_PLUGINS) or not self._is_looked_up(node):
-            return None
-        if is_call and not self._target.within(PLUGINS_OVER_FUNCTIONS):
+        if not self.loaded or self._target.within(_NO_PLUGINS) or not self._is_looked_up(node, is_call):
             return None
         wanted = wanted_by(node)
         candidates = [wanted, *[wanted._replace(namespace=node.domain)] * self._target.within(_DOMAIN_AS_NAMESPACE)]
         return next((plugin for plugin in candidates if plugin in self.loaded), None)
 
-    def _is_looked_up(self, node: ir.Node) -> bool:
-        """The parser has no importer of its own for it."""
+    def _is_looked_up(self, node: ir.Node, is_call: bool = False) -> bool:
+        """The parser finds its own importers by the op type alone, whatever the domain."""
+        by_attribute = self._target.within(_OVERRIDE_BY_ATTRIBUTE)
+        if by_attribute and "plugin_namespace" in node.attributes:
+            return True
         if node.op_type == "NonZero":
             return self._target.within("rtx")
-        return bool(node.domain) or schemas.first_opset(node.op_type) is None
+        if is_call and (by_attribute or not self._target.within(PLUGINS_OVER_FUNCTIONS)):
+            return False
+        return schemas.first_opset(node.op_type) is None
 
     def why_not(self, node: ir.Node) -> str:
         """For a node that only a plugin could serve and none does; empty for other nodes."""
-        if self._target.within("qnn") or not self._is_looked_up(node):
+        if self._target.within("qnn"):
             return ""
+        if not self._is_looked_up(node):
+            return "The parser takes it for the standard operator of that name." if node.domain else ""
         wanted = wanted_by(node)
         if self._target.within(_NO_PLUGINS):
             return f"{self._target} takes no plugins."

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import onnx
+import onnx_ir as ir
 import pytest
 from command import sanitize, saved
 from harness import parse
@@ -69,3 +70,21 @@ def test_a_plugin_matches_by_name_version_and_namespace(target, loaded, matches)
     node, plugins = load_model(parse(MODEL)).graph[0], Plugins(choose_target(target), [loaded])
     assert (plugins.match(node) == loaded) is matches
     assert matches or f"what is loaded is {loaded}" in plugins.why_not(node)
+
+
+@pytest.mark.parametrize(
+    ("target", "marked", "over_function", "over_standard"),
+    [
+        ("trt10.6", True, False, False),
+        ("trt10.7", False, True, False),
+        ("trt10.15", False, False, False),
+        ("trt10.15", True, True, True),
+        ("trt-rtx", False, False, False),
+        ("trt-rtx", True, True, True),
+    ],
+)
+def test_when_a_plugin_takes_precedence(target, marked, over_function, over_standard):
+    attributes = [ir.AttrString("plugin_namespace", "")] * marked
+    plugins = Plugins(choose_target(target), [Plugin("Halve"), Plugin("Relu")])
+    assert bool(plugins.match(ir.Node("acme", "Halve", [], attributes), is_call=True)) is over_function
+    assert bool(plugins.match(ir.Node("acme", "Relu", [], attributes))) is over_standard

@@ -12,7 +12,7 @@ import numpy as np
 _run: Callable[[None, dict[str, Any]], Any] | None = None
 
 
-def load(path: str, runtime: str, libraries: Sequence[str] = (), functions: bytes = b"") -> None:
+def load(path: str, runtime: str, libraries: Sequence[str] = (), functions: bytes = b"", serial: bool = False) -> None:
     """`libraries` and the pickled `functions` implement the user's own operators."""
     global _run
     _run = None  # frees the last model's weights first
@@ -27,7 +27,7 @@ def load(path: str, runtime: str, libraries: Sequence[str] = (), functions: byte
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 4
+    options.log_severity_level, options.intra_op_num_threads = 4, int(serial)
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     for library in libraries:
         options.register_custom_ops_library(library)
