@@ -31,7 +31,8 @@ _NUMBERS = (*_FLOATS, _T.INT8, _T.INT32, _T.INT64)
 
 # `count` is the plugin's size tensor.
 _FUNCTIONS = {
-    "PolyfixNonMaxSuppression": """<center_point_box, max_output_bound> (boxes, scores, most, iou, score) => (y, count) {
+    "PolyfixNonMaxSuppression": """<center_point_box, max_output_bound>
+        (boxes, scores, most, iou, score) => (y, count) {
         y = NonMaxSuppression <center_point_box: int = @center_point_box> (boxes, scores, most, iou, score)
         shape = Shape(y)
         first = Constant <value = int64 {0}> ()
@@ -125,7 +126,7 @@ def top_k_plugin(op: Site, x: Tensor, k: Tensor, *, axis: int, largest: int = 1)
     order=_LAST,
 )
 def scatter_plugin(op: Site, data: Tensor, indices: Tensor, updates: Tensor, *, reduction: str) -> list[Tensor] | None:
-    """Hands a scatter with a reduction to PolyfixScatterND or PolyfixScatterElements, where no rewrite is within budget.
+    """Hands a reducing scatter to PolyfixScatterND or PolyfixScatterElements, where no rewrite is within budget.
 
     Needs `--plugins`. Floating-point updates of one element are combined in any order.
     """

@@ -29,7 +29,8 @@ MODELS = {
         10**6,
     ),
     "PolyfixScatterND": (
-        '(float[100000,4] x, int64[{n},1] i, float[{n},4] u) => (float[100000,4] y) {{ y = ScatterND<reduction="add">(x, i, u) }}',
+        """(float[100000,4] x, int64[{n},1] i, float[{n},4] u) => (float[100000,4] y) {{
+        y = ScatterND<reduction="add">(x, i, u) }}""",
         {"i": "[{n},1]", "u": "[{n},4]"},
         10**6,
     ),
