@@ -1,0 +1,215 @@
+"""Operators, and modes of them, that the HTP refuses or gets wrong."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from polyfix.facts import NodeView
+from polyfix.facts.ranges import range_of
+from polyfix.facts.schemas import first_opset
+from polyfix.facts.view import normal_axis
+from polyfix.targets.limits import ANY
+from polyfix.targets.qnn import NOT_ADDED, htp_limit
+from polyfix.targets.qnn.patterns import is_in_fused_gelu
+from polyfix.targets.qnn.types import INTEGERS, can_be_negative
+from polyfix.targets.tensorrt import attention, misread, modes, operators, opsets, recurrent
+
+_NEWEST_OPSET = 24
+_MISSING_NAMES = """
+    Acos Acosh AffineGrid Asin Asinh Atanh Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor BlackmanWindow
+    CastLike Celu CenterCropPad Col2Im ConvInteger Cosh DFT DeformConv Det DynamicQuantizeLinear EyeLike GlobalLpPool
+    HammingWindow HannWindow Hardmax ImageDecoder IsInf Loop MatMulInteger MaxUnpool MelWeightMatrix
+    NegativeLogLikelihoodLoss RNN ReduceL1 ReduceProd ReduceSumSquare ReverseSequence Scan Shrink Sinh
+    SoftmaxCrossEntropyLoss Softsign TensorScatter TfIdfVectorizer Trilu
+"""
+_MISSING = frozenset(_MISSING_NAMES.split())
+_HALF_ROOT = 255
+
+
+@htp_limit(
+    ANY,
+    like=[operators.missing_operator],
+    error="Operators of type `...` are not supported by QNN EP.",
+    advice="Export the model without this operator, or leave this part to the CPU.",
+)
+def htp_missing_operator(node: NodeView) -> bool:
+    """The HTP does not have this operator."""
+    if node.operator == "Erf":
+        return not is_in_fused_gelu(node)
+    return node.operator in _MISSING or (not node.node.domain and (first_opset(node.operator) or 0) > _NEWEST_OPSET)
+
+
+@htp_limit("Max", "Mean", "Min", "Sum", error="QNN EP requires Max to have at least 2 inputs.")
+def htp_single_operand(node: NodeView) -> bool:
+    """This operator needs two inputs or more on the HTP."""
+    return len(node.inputs) == 1
+
+
+@htp_limit("Einsum", like=[modes.einsum_form], error="Einsum unsupported equation")
+def htp_einsum(node: NodeView) -> bool:
+    """The HTP's Einsum is little more than a MatMul."""
+    terms, _, result = node.attr("equation").replace(" ", "").partition("->")
+    batch, (left, _, right) = result[:-2], terms.partition(",")
+    if len(node.inputs) != 2 or not result.isalpha() or len(result) < 2 or node[0].dtype in INTEGERS:
+        return True
+    inner = left[-1:]
+    is_product = inner not in result and (left, right) == (result[:-1] + inner, batch + inner + result[-1])
+    return not is_product or node[0].dims[:-2] != node[1].dims[:-2] or node[0].dims[-1] != node[1].dims[-2]
+
+
+@htp_limit(
+    "Attention",
+    like=[attention.attention_form],
+    error="Attention: boolean attn_mask is not supported / Attention: nonpad_kv_seqlen is not supported by QNN EP",
+)
+def htp_attention(node: NodeView) -> bool:
+    """Attention takes no boolean mask, `nonpad_kv_seqlen` or `softmax_precision` on the HTP."""
+    mask = node.input("attn_mask")
+    if mask is not None and mask.dtype == ir.DataType.BOOL:
+        return True
+    return node.input("nonpad_kv_seqlen") is not None or node.attr("softmax_precision") is not None
+
+
+@htp_limit("Attention", "SpaceToDepth", like=[opsets.attribute_too_new], misread=True)
+def htp_ignored_attribute(node: NodeView) -> bool:
+    """The provider ignores Attention's window and SpaceToDepth's `mode`."""
+    return node.attr("mode") == "CRD" or max(node.attr(f"{side}_window_size", -1) for side in ("left", "right")) >= 0
+
+
+@htp_limit("LayerNormalization", like=[operators.layer_norm_outputs], error="QNN LayerNorm only support 1 output.")
+def htp_layer_norm_outputs(node: NodeView) -> bool:
+    """LayerNormalization gives neither the mean nor the inverse deviation on the HTP."""
+    return len(node.node.outputs) > 1
+
+
+@htp_limit(
+    "LayerNormalization",
+    "RMSNormalization",
+    error="QNN LayerNorm on HTP only supports normalization along the last axis.",
+)
+def htp_norm_axis(node: NodeView) -> bool:
+    """The HTP normalizes only along the last axis."""
+    return normal_axis(node.attr("axis"), node[0].rank) != node[0].rank - 1
+
+
+@htp_limit("LpNormalization", "LpPool", like=[modes.norm_order], error="QNN LpPool only supports p=1 or p=2.")
+def htp_norm_order(node: NodeView) -> bool:
+    """The order `p` is 2 for LpNormalization on the HTP, and 1 or 2 for LpPool."""
+    return node.attr("p") not in ((1, 2) if node.operator == "LpPool" else (2,))
+
+
+@htp_limit("ReduceL2", misread=True, advice="Export it as LpNormalization.")
+def htp_length_overflows(node: NodeView) -> bool:
+    """ReduceL2 overflows FP16 in its sum of squares, from a result of 256 on."""
+    x = node.input_value(0)
+    if x is None or node[0].dtype in INTEGERS or not (count := node.outputs[0].size):
+        return False
+    return range_of(x, node.facts).size * (node[0].largest_size / count) ** 0.5 > _HALF_ROOT
+
+
+@htp_limit(
+    "ReduceMax",
+    "ReduceMean",
+    "ReduceMin",
+    "ReduceSum",
+    like=[misread.reduce_noop_ignored],
+    error="QNN EP: does not support NoOp for reduction operators with empty axes.",
+)
+def htp_reduce_noop(node: NodeView) -> bool:
+    """A reduction needs an axis on the HTP."""
+    return bool(node.attr("noop_with_empty_axes")) and not node.ints("axes")
+
+
+@htp_limit("ArgMax", "ArgMin", error="QNN ArgMax/ArgMin only support select_last_index=0.")
+def htp_last_index(node: NodeView) -> bool:
+    """ArgMax and ArgMin give only the first index on the HTP."""
+    return bool(node.attr("select_last_index"))
+
+
+@htp_limit("CumSum", error="QNN only supports default value 0 for exclusive attribute")
+def htp_cumsum_mode(node: NodeView) -> bool:
+    """CumSum is neither exclusive nor reversed on the HTP."""
+    return bool(node.attr("exclusive") or node.attr("reverse"))
+
+
+@htp_limit("GatherND", error="Failed to create GatherND node. / Failed to finalize QNN graph.")
+def htp_gather_nd(node: NodeView) -> bool:
+    """GatherND takes no BOOL or INT64 data, no `batch_dims` and no indices of 5 axes on the HTP."""
+    return node[0].dtype in (ir.DataType.BOOL, ir.DataType.INT64) or node[1].rank > 4 or node.attr("batch_dims", 0) > 0
+
+
+@htp_limit("GatherElements", misread=True)
+def htp_negative_index(node: NodeView) -> bool:
+    """GatherElements gives 0 for a negative index that is not a constant."""
+    return not node[1].is_constant and can_be_negative(node, 1)
+
+
+@htp_limit("OneHot", like=[modes.one_hot_dynamic_depth], misread=True)
+def htp_one_hot(node: NodeView) -> bool:
+    """OneHot takes no float indices on the HTP, and skips negative ones."""
+    return node[0].dtype not in INTEGERS or can_be_negative(node, 0)
+
+
+@htp_limit("Pad", error=f"QNN Pad doesn't support axes. / Pad mode only support constant. / {NOT_ADDED}")
+def htp_pad_mode(node: NodeView) -> bool:
+    """Pad has no `axes`, no wrapping and no negative pads on the HTP."""
+    return node.input("axes") is not None or node.attr("mode") == "wrap" or min(node.ints("pads") or [0]) < 0
+
+
+@htp_limit("GRU", "LSTM", like=[recurrent.recurrent_layout], error="QNN EP doesn't support layout=1 for GRU")
+def htp_recurrent_layout(node: NodeView) -> bool:
+    """A recurrent operator needs the sequence axis first on the HTP."""
+    return node.attr("layout") == 1
+
+
+@htp_limit(
+    "AveragePool",
+    "LpPool",
+    "MaxPool",
+    like=[modes.pool_dilation, modes.pool_indices],
+    error="QNN Pool only supports dilations 1! / QNN Pool only supports 1 output! / does not support PoolMax3d!",
+)
+def htp_pool_mode(node: NodeView) -> bool:
+    """Pooling has no dilation and no Indices on the HTP, and only AveragePool has three spatial axes."""
+    most = 3 if node.operator == "AveragePool" else 2
+    return len(node.attr("kernel_shape")) > most or len(node.node.outputs) > 1 or max(node.attr("dilations") or [1]) > 1
+
+
+@htp_limit("AveragePool", misread=True, advice="Export it without padding.")
+def htp_padded_average(node: NodeView) -> bool:
+    """AveragePool gives wrong values, or crashes, where its window reaches past the data."""
+    kernel = node.attr("kernel_shape")
+    axes = zip(
+        node[0].dims[2:], node.outputs[0].dims[2:], kernel, node.attr("strides") or [1] * len(kernel), strict=True
+    )
+    spares = [size - (count - 1) * stride - extent for size, count, extent, stride in axes]
+    return any(node.attr("pads") or ()) or any(isinstance(spare, int) and spare < 0 for spare in spares)
+
+
+@htp_limit(
+    "Resize",
+    like=[modes.resize_mode],
+    error="Resize doesn't support anti-aliasing. / Resize does not support coordinate_transformation_mode",
+    misread=True,
+)
+def htp_resize(node: NodeView) -> bool:
+    """Resize has no antialiasing or cropping on the HTP, takes its scales from the sizes, and rounds in its own way."""
+    coordinates = node.attr("coordinate_transformation_mode", "asymmetric")
+    if node.attr("antialias") or coordinates in ("half_pixel_symmetric", "tf_crop_and_resize"):
+        return True
+    before, after = node[0].dims, node.outputs[0].dims
+    if not node[0].size or not node.outputs[0].size:
+        return False
+    ratios = [new / old for old, new in zip(before, after, strict=True)]  # type: ignore[operator]
+    scales = zip(node.attr("axes") or range(len(before)), node.setting("scales") or (), strict=False)
+    if any(abs(ratios[axis] - scale) > 1e-6 for axis, scale in scales):
+        return True
+    if node.attr("mode") != "nearest":
+        return coordinates == "pytorch_half_pixel" and any(
+            new == 1 != old for old, new in zip(before, after, strict=True)
+        )
+    rounding = node.attr("nearest_mode", "floor")
+    repeats = (
+        coordinates.endswith("half_pixel") and rounding.startswith("round") and all(each % 1 == 0 for each in ratios)
+    )
+    return not repeats and (coordinates, rounding) != ("asymmetric", "floor")
