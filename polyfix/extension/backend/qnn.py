@@ -59,7 +59,7 @@ def _session(model: Model, settings: dict[str, str]) -> Any:
     try:
         import onnxruntime_qnn as qnn
     except ImportError:
-        G_LOGGER.critical("The QNN runner needs onnxruntime-qnn: pip install 'polyfix[qnn]'")
+        G_LOGGER.critical("The QNN runner needs its provider: pip install onnxruntime-qnn")
     source = resolve(model)
     with polygraphy_errors():
         _require_static_inputs(source)
