@@ -26,6 +26,7 @@ class Site(Builder):
         self.view, self.node, self.target = view, view.node, work.target
         self.detail = ""
         self.grade: Grade | None = None
+        self.upstream: list[ir.Value] = []  # earlier values whose dimensions `dims` may read too
         self._visited = visited
 
     @property
@@ -43,4 +44,4 @@ class Site(Builder):
         return producer is None or (producer is not self.node and producer in self._visited)
 
     def at_hand(self) -> Iterable[ir.Value]:
-        return [value for value in self.node.inputs if value is not None]
+        return [value for value in self.node.inputs if value is not None] + self.upstream
