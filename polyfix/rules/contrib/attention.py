@@ -40,9 +40,11 @@ def _padding(op: Site, mask: Tensor, scores: Tensor) -> Tensor:
 
 
 def _causal(op: Site, scores: Tensor, past: Dim) -> Tensor:
-    """Query i sees the keys up to past + i, and a single query sees all."""
+    """Query i sees the keys up to past + i, and the last query sees all."""
     queries, keys = scores.shape[2:]
-    last = heads.positions(op, queries) + op.dims(past + symbolic.indicator("equal", queries, 1) * keys)
+    last = heads.positions(op, queries) + op.dims(past)
+    if not symbolic.equal(past + queries, keys):
+        last = op.Where(last < op.dims(past + queries - 1), last, op.dims(keys))
     return op.Where(heads.positions(op, keys) > op.Unsqueeze(last, axes=[1]), heads.lowest(scores.dtype), scores)
 
 

@@ -36,17 +36,23 @@ def _appended(op: Site, past: Tensor | None, new: Tensor, keys: Tensor, cached: 
 
 def _softmax(op: Site, scores: Tensor, sink: Tensor | None) -> Tensor:
     """A sink is one more score, whose share of the attention goes nowhere."""
-    if sink is None and op.view.attr("smooth_softmax") != 1:
+    if sink is None:
         return op.Softmax(scores, axis=3)
-    sink = op.const(0, scores.dtype) if sink is None else op.Reshape(sink, [-1, 1, 1])
-    column = op.Expand(sink, op.Shape(op.Slice(scores, starts=[0], ends=[1], axes=[3])))
+    column = op.Expand(op.Reshape(sink, [-1, 1, 1]), op.Shape(op.Slice(scores, starts=[0], ends=[1], axes=[3])))
     return op.Slice(op.Softmax(op.Concat(scores, column, axis=3), axis=3), starts=[0], ends=[-1], axes=[3])
 
 
-def _visible(op: Site, keys: Tensor, at: Tensor, last: Tensor) -> Tensor:
-    at = op.Min(at, last)
-    window = op.view.attr("local_window_size", -1)
-    return ~(keys > at) if window < 0 else ~(keys > at) & (keys > at - window)
+def _shares(op: Site, scores: Tensor, keys: Tensor, at: Tensor, last: Tensor, sink: Tensor | None) -> Tensor:
+    """The query at `at` sees the keys up to itself and `last`, within the window.
+
+    For a query in the padding, ONNX Runtime's plain FLOAT kernel moves the window on, and its others do not.
+    """
+    end, window, lowest = op.Min(at, last), op.view.attr("local_window_size", -1), heads.lowest(scores.dtype)
+    if window < 0:
+        return _softmax(op, op.Where(keys > end, lowest, scores), sink)
+    is_plain = scores.dtype == ir.DataType.FLOAT and sink is None and not op.view.attr("softcap")
+    visible = ~(keys > end) & (keys > (at if is_plain else end) - window)
+    return _softmax(op, op.Where(visible, scores, lowest), sink) * visible.cast(scores.dtype)
 
 
 @rule("com.microsoft::GroupQueryAttention", cures=missing_operator)
@@ -62,10 +68,14 @@ def expand_group_query_attention(op: Site, *inputs: Tensor, num_heads: int, kv_n
     q, k, v = _heads(op, q, k, v, [num_heads, kv_num_heads, kv_num_heads])
     count, total = op.dims(q.shape[2]), heads.scalar(op, total)
     last = op.Reshape(last.cast(ir.DataType.INT64), [-1, 1, 1, 1])
-    cached = op.Where(op.Equal(count, total), op.const(0), last + 1 - count)  # a first prompt can be padded
+    is_first_prompt = op.Equal(count, total)
+    cached = op.Where(is_first_prompt, op.const(0), last + 1 - count)  # only a first prompt can be padded
     at = cached + op.Unsqueeze(heads.positions(op, count), axes=[1])
     if op.view.attr("do_rotary"):
-        turns = op.Squeeze(at, axes=[1, 3]) if given_positions is None else given_positions
+        turns = op.Squeeze(at, axes=[1, 3])
+        if given_positions is not None:
+            start = op.Slice(given_positions, starts=[0, 0], ends=[1, 1])
+            turns = op.Where(is_first_prompt, turns + start, given_positions)
         q, k = (rotate(op, x, turns, cos, sin, cos.static(1), op.view.attr("rotary_interleaved")) for x in (q, k))
     keys = heads.positions(op, total if past_k is None else op.Max(total, op.dims(past_k.shape[2])))
     present = [_appended(op, past, new, keys, cached) for past, new in ((past_k, k), (past_v, v))]
@@ -76,5 +86,6 @@ def expand_group_query_attention(op: Site, *inputs: Tensor, num_heads: int, kv_n
         scores = op.Tanh(scores / cap) * cap
     if bias is not None:
         scores = scores + op.Gather(bias, op.Min(keys, total - 1), axis=3)
-    scores = op.Where(_visible(op, keys, at, last), scores, heads.lowest(scores.dtype))
-    return [heads.merge(op, _softmax(op, scores, sink) @ v), *present]
+    if sink is None and op.view.attr("smooth_softmax") == 1:
+        sink = op.const([0], scores.dtype)
+    return [heads.merge(op, _shares(op, scores, keys, at, last, sink) @ v), *present]

@@ -104,6 +104,8 @@ def expand_gather_block_quantized(
     bits = min(bits, table.dtype.bitwidth)
     rows, columns = table.static(0), table.static(1) * (table.dtype.bitwidth // bits)
     read, offsets = _signed(op, table, bits, rows, columns), _offsets(op, zero, bits, rows, scales.static(1))
+    if zero is None and table.dtype == ir.DataType.UINT4:  # its zero point is then 0, not the middle
+        offsets = np.full((rows, scales.static(1)), -8)
     stored = codes.weights(op, _stored_type(op, bits, rows * columns), [rows, columns], read)
 
     def spread(parameters: Tensor) -> Tensor:
