@@ -12,9 +12,15 @@ import onnx_ir as ir
 from polyfix.authoring import Grade, Site, Tensor, rule
 from polyfix.facts import symbolic
 from polyfix.facts.view import normal_axis
-from polyfix.rules.support.blocks import INT64, cut, full, positions, reshape, scan, widened, within_budget
+from polyfix.rules.support.blocks import INT64, cut, full, norm, positions, reshape, scan, widened, within_budget
 from polyfix.targets.tensorrt.initializers import input_must_be_constant
-from polyfix.targets.tensorrt.modes import eye_like_dynamic, floored_float_mod, norm_order, one_hot_dynamic_depth
+from polyfix.targets.tensorrt.modes import (
+    eye_like_dynamic,
+    floored_float_mod,
+    norm_order,
+    one_hot_dynamic_depth,
+    one_hot_of_sizes,
+)
 from polyfix.targets.tensorrt.operators import missing_operator
 
 MAX_PRODUCT_LENGTH = 2**24
@@ -61,7 +67,7 @@ def cumprod_by_doubling(op: Site, x: Tensor, *, axis: int | list[int], exclusive
     along = normal_axis(axis[0] if isinstance(axis, list) else axis, x.rank)
     length, y = x.shape[along], widened(x)
     longest = within_budget(op, length, MAX_PRODUCT_LENGTH, "factors")
-    backwards = (length - 1) - positions(op, length)
+    backwards = op.dims(length - 1) - positions(op, length)
     if reverse:
         y = op.Gather(y, backwards, axis=along)
     if exclusive:
@@ -74,10 +80,8 @@ def cumprod_by_doubling(op: Site, x: Tensor, *, axis: int | list[int], exclusive
 @rule("LpNormalization", cures=norm_order, grade=Grade.ROUNDING, tolerance=1e-5)
 def decompose_lp_normalization(op: Site, x: Tensor, *, axis: int, p: int) -> Tensor:
     """x / sum(|x| ** p) ** (1 / p), and 0 where the norm is."""
-    op.require(p > 0, "`p` is not positive")
-    wide = widened(x)
-    norm = op.Pow(op.ReduceSum(op.Pow(op.Abs(wide), float(p)), axes=[axis]), 1 / p)
-    return op.Where(op.Equal(norm, 0), 0, wide / norm).cast(x.dtype)
+    length = norm(op, x, p, lambda y: op.ReduceSum(y, axes=[axis]))
+    return op.Where(op.Equal(length, 0), 0, widened(x) / length).cast(x.dtype)
 
 
 @rule("EyeLike", cures=eye_like_dynamic)
@@ -87,9 +91,9 @@ def eye_like_by_comparison(op: Site, x: Tensor, *, dtype: int | None, k: int) ->
     return op.Equal(positions(op, rows, after=1) + k, positions(op, columns)).cast(ir.DataType(dtype or x.dtype))
 
 
-@rule("OneHot", cures=[one_hot_dynamic_depth, input_must_be_constant], order=1)
+@rule("OneHot", cures=[one_hot_dynamic_depth, one_hot_of_sizes, input_must_be_constant], order=1)
 def one_hot_by_comparison(op: Site, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int) -> Tensor:
-    """Compares the indices with 0, 1, ..., depth - 1, for a depth that is not a constant."""
+    """Compares the indices with 0, 1, ..., depth - 1, and selects one of the two values."""
     axis = normal_axis(axis, indices.rank + 1)
     depth, index = reshape(op, depth.cast(INT64), []), op.Unsqueeze(indices.cast(INT64), axes=[axis])
     if op.view.since >= 11:
@@ -107,12 +111,3 @@ def hardmax_by_comparison(op: Site, x: Tensor, *, axis: int) -> Tensor:
     place = positions(op, length, after=lines.rank - axis - 1)
     first = op.ReduceMin(op.Where(lines < op.ReduceMax(lines, axes=[axis]), length, place), axes=[axis])
     return reshape(op, op.Equal(place, first).cast(x.dtype), x.shape)
-
-
-@rule("BitCast", cures=missing_operator)
-def bit_cast_integers(op: Site, x: Tensor, *, to: int) -> Tensor:
-    """Between integers of one width, a Cast keeps the bits. Floats are declined: arithmetic loses a NaN's payload."""
-    source, target = x.dtype, ir.DataType(to)
-    is_integer = (source.is_integer() or source == ir.DataType.BOOL) and target.is_integer()
-    op.require(source == target or is_integer, f"no arithmetic keeps every bit from {source.name} to {target.name}")
-    return x.cast(target)

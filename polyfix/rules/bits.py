@@ -1,19 +1,22 @@
-"""Shifts and bitwise operators as integer arithmetic."""
+"""Shifts, bitwise operators and BitCast as arithmetic."""
 
 from __future__ import annotations
 
 import functools
+import math
 import operator
 
+import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
-from polyfix.authoring import Site, Tensor, rule
-from polyfix.rules.support.blocks import INT64, floor_divide
+from polyfix.authoring import Grade, Site, Tensor, rule
+from polyfix.rules.support.blocks import FLOAT, INT64, floor_divide
 from polyfix.targets.tensorrt.operators import missing_operator
 
 _FUNCTIONS = {"BitwiseAnd": operator.and_, "BitwiseOr": operator.or_, "BitwiseXor": operator.xor}
 _DIGIT_BITS = 4
+_FLOATS = (FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
 def _carrier(dtype: ir.DataType) -> ir.DataType:
@@ -91,3 +94,53 @@ def shift_by_arithmetic(op: Site, x: Tensor, by: Tensor, *, direction: str) -> T
     if dtype == ir.DataType.UINT64:  # zeros come in, and not the sign
         y += (x < 0).cast(carrier) * op.Gather(op.const(_powers(dtype, list(range(64, -1, -1)))), by)
     return y.cast(dtype)
+
+
+@rule("BitCast", cures=missing_operator)
+def bit_cast_by_arithmetic(op: Site, x: Tensor, *, to: int) -> Tensor:
+    """Casts between integers of one width, and computes a float from its sign, exponent and fraction, or the reverse.
+
+    For floats of 16 and 32 bits. It assumes that a NaN's sign and payload do not matter, and that the
+    target keeps subnormal numbers.
+    """
+    source, target = x.dtype, ir.DataType(to)
+    if source == target or ((source.is_integer() or source == ir.DataType.BOOL) and target.is_integer()):
+        return x.cast(target)
+    is_known = all(each in _FLOATS or each.is_integer() for each in (source, target))
+    op.require(is_known, f"no arithmetic keeps every bit from {source.name} to {target.name}")
+    op.grade, op.detail = Grade.ASSUMPTION, "A NaN loses its sign and payload."
+    bits = _to_bits(op, x) if source in _FLOATS else x.cast(ir.DataType.INT32)
+    return _from_bits(op, bits, target) if target in _FLOATS else bits.cast(target)
+
+
+def _layout(dtype: ir.DataType) -> tuple[int, np.ndarray]:
+    """The number of fraction bits, and the power of two that each exponent field stands for."""
+    info = ml_dtypes.finfo(dtype.numpy())
+    fields = np.arange(2**info.nexp - 1)
+    return info.nmant, np.append(2.0 ** (np.maximum(fields, 1) - 1 + info.minexp), math.inf)
+
+
+def _to_bits(op: Site, x: Tensor) -> Tensor:
+    """As a signed number in INT32. A binary search finds the exponent."""
+    digits, powers = _layout(x.dtype)
+    wide, field, top = x.cast(FLOAT), op.const(0, ir.DataType.INT32), len(powers) - 1
+    size = op.Abs(wide)
+    for step in (2**bit for bit in reversed(range(top.bit_length()))):
+        field = op.Where(size >= op.Gather(op.const(powers, FLOAT), field + step), field + step, field)
+    # The reciprocal of the largest power would be subnormal, so the table holds twice that.
+    scaled = op.Where(field < top, size, 0) * op.Gather(op.const(2 / powers, FLOAT), field) * 2 ** (digits - 1)
+    bits = op.Where(field < top, op.Max(field - 1, 0), top) * 2**digits + op.Where(op.IsNaN(wide), 0, scaled).cast(
+        field.dtype
+    )
+    bits = op.Where((wide < 0) | (1 / wide < 0), bits + -(2 ** (x.dtype.bitwidth - 1)), bits)
+    return op.Where(op.IsNaN(wide), (2 * top + 1) * 2 ** (digits - 1), bits)
+
+
+def _from_bits(op: Site, bits: Tensor, dtype: ir.DataType) -> Tensor:
+    digits, powers = _layout(dtype)
+    fraction, upper = op.Mod(bits, 2**digits), floor_divide(op, bits, 2**digits)
+    field = op.Mod(upper, len(powers))
+    significand = op.Where(field > 0, fraction + 2**digits, fraction).cast(FLOAT) * 2.0**-digits
+    size = significand * op.Gather(op.const(powers, FLOAT), field)
+    size = op.Where(op.Equal(field, len(powers) - 1) & (fraction > 0), math.nan, size)
+    return (size * op.Where(op.Mod(upper, 2 * len(powers)) < len(powers), op.const(1.0), -1)).cast(dtype)

@@ -12,6 +12,7 @@ from polyfix.rules.support.blocks import (
     full,
     gather_windows,
     is_inside,
+    norm,
     positions,
     reshape,
     transpose,
@@ -19,8 +20,15 @@ from polyfix.rules.support.blocks import (
     widened,
     within_budget,
 )
-from polyfix.rules.windows import Window, windows
-from polyfix.targets.tensorrt.modes import norm_order, pool_dilation, pool_indices, pool_rank
+from polyfix.rules.support.windows import Window, windows
+from polyfix.targets.tensorrt.modes import (
+    lp_pool_ceil_mode,
+    norm_order,
+    norm_without_abs,
+    pool_dilation,
+    pool_indices,
+    pool_rank,
+)
 from polyfix.targets.tensorrt.operators import missing_operator
 
 MAX_OVERLAP = 64
@@ -95,14 +103,23 @@ def average_pool_by_gather(op: Site, x: Tensor, *, kernel_shape: list[int], coun
     return y.cast(x.dtype)
 
 
-@rule("LpPool", cures=[norm_order, pool_dilation, pool_rank], grade=Grade.ROUNDING, tolerance=1e-5)
+@rule("LpPool", cures=[lp_pool_ceil_mode, norm_order, pool_dilation, pool_rank], grade=Grade.ROUNDING, tolerance=1e-5)
 def lp_pool_by_gather(op: Site, x: Tensor, *, kernel_shape: list[int], p: int) -> Tensor:
     """sum(|x| ** p) ** (1 / p) over each window's gathered taps. At most 64 windows overlap along an axis."""
-    op.require(p > 0, "`p` is not positive")
-    y = op.Pow(op.Abs(widened(x)), op.const(p, widened(x).dtype))
-    for axis, window, index in _taps(op, x, kernel_shape):
-        y = _sum(op, y, axis, index, is_inside(index, window.size))
-    return op.Pow(y, op.const(1 / p, y.dtype)).cast(x.dtype)
+
+    def total(y: Tensor) -> Tensor:
+        for axis, window, index in _taps(op, x, kernel_shape):
+            y = _sum(op, y, axis, index, is_inside(index, window.size))
+        return y
+
+    return norm(op, x, p, total).cast(x.dtype)
+
+
+@rule("GlobalLpPool", cures=norm_without_abs, grade=Grade.ROUNDING, tolerance=1e-5)
+def decompose_global_lp_pool(op: Site, x: Tensor, *, p: int) -> Tensor:
+    """sum(|x| ** p) ** (1 / p) over the spatial axes."""
+    axes = list(range(2, x.rank))
+    return norm(op, x, p, lambda y: op.ReduceSum(y, axes=axes) if axes else y).cast(x.dtype)
 
 
 @rule("MaxUnpool", cures=missing_operator)

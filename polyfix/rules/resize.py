@@ -8,7 +8,7 @@ from polyfix.authoring import Grade, Site, Tensor, rule
 from polyfix.facts import Dim
 from polyfix.facts.view import normal_axis
 from polyfix.rules.support.blocks import FLOAT, INT64, gather_windows, is_inside, positions, unsqueeze, widened
-from polyfix.targets.tensorrt.modes import resize_mode, resize_mode_unknown, resize_outer_axes
+from polyfix.targets.tensorrt.modes import resize_coordinates, resize_mode, resize_mode_ignored, resize_outer_axes
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,12 @@ class _Axis:
         return all(tensor.fact.value is not None and tensor.fact.value == value for tensor, value in ends)
 
 
-@rule("Resize", cures=[resize_mode, resize_mode_unknown, resize_outer_axes], grade=Grade.ROUNDING, tolerance=1e-4)
+@rule(
+    "Resize",
+    cures=[resize_coordinates, resize_mode, resize_mode_ignored, resize_outer_axes],
+    grade=Grade.ROUNDING,
+    tolerance=1e-4,
+)
 def resize_by_gather(op: Site, x: Tensor, *, mode: str, extrapolation_value: float = 0) -> Tensor:
     """Gathers the taps of each output position and adds them by their weights, along one axis after the other.
 
@@ -101,6 +106,8 @@ def _source(op: Site, axis: _Axis) -> Tensor:
             return place * (old - 1) / gaps
         case "asymmetric":
             return place / axis.scale
+        case "tf_half_pixel_for_nn":
+            return (place + 0.5) / axis.scale
         case other:
             op.decline(f"it does not know the coordinates `{other}`")
 

@@ -1,8 +1,10 @@
-"""Scatters that combine their updates, as a sort and a plain scatter."""
+"""Scatters that combine their updates, as the totals of the updates for each target."""
 
 from __future__ import annotations
 
 import functools
+import math
+from collections.abc import Callable
 
 import numpy as np
 import onnx_ir as ir
@@ -34,8 +36,11 @@ from polyfix.targets.tensorrt.modes import (
 )
 from polyfix.targets.tensorrt.operators import missing_operator
 
+MAX_MASKED = 2**24
+
 _REDUCTIONS = [scatter_reduction, scatter_reduction_ignored, scatter_beyond_plugin]
 _COMBINE = {"add": "Add", "mean": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
+_REDUCE = {"add": "ReduceSum", "mean": "ReduceSum", "mul": "ReduceProd", "max": "ReduceMax", "min": "ReduceMin"}
 _COMBINE_BOOL = {"add": "Or", "mul": "And", "max": "Or", "min": "And"}
 
 
@@ -46,12 +51,13 @@ def drop_scatter_default(op: Site) -> list[Tensor]:
 
 
 @rule("ScatterND", cures=_REDUCTIONS)
-def scatter_nd_by_sorting(op: Site, data: Tensor, indices: Tensor, updates: Tensor, *, reduction: str) -> Tensor:
-    """Sorts the updates by their target, combines each run of them, and writes each target once.
+def scatter_nd_by_totals(op: Site, data: Tensor, indices: Tensor, updates: Tensor, *, reduction: str) -> Tensor:
+    """Combines the updates of each target, and writes each target once.
 
-    Memory grows with the updates alone, and an infinity or a NaN reaches only its own target. Floats are
-    added in another order, as in any parallel scatter. The budget is 30,719 updates; constant indices are
-    sorted beforehand, up to 4,194,304 of them.
+    Floats are masked and reduced, while the data's elements times the updates are at most 16,777,216.
+    Otherwise the updates are sorted by target, and the budget is 30,719 of them; constant indices are sorted
+    beforehand, up to 4,194,304. An infinity or a NaN reaches only its own target. Floats are added in another
+    order, as in any parallel scatter.
     """
     depth, count = indices.static(-1), symbolic.product(indices.shape[:-1])
     op.require(depth, "its indices are empty")
@@ -67,10 +73,10 @@ def scatter_nd_by_sorting(op: Site, data: Tensor, indices: Tensor, updates: Tens
 
 
 @rule("ScatterElements", cures=_REDUCTIONS)
-def scatter_elements_by_sorting(
+def scatter_elements_by_totals(
     op: Site, data: Tensor, indices: Tensor, updates: Tensor, *, axis: int, reduction: str
 ) -> Tensor:
-    """As `scatter-nd-by-sorting`, for each line along `axis`. The budget is 30,719 updates in a line.
+    """As `scatter-nd-by-totals`, for each line along `axis`. The budget is 30,719 updates in a line.
 
     Indices that an Expand repeats across the lines, as in graph networks, are sorted once.
     """
@@ -106,10 +112,31 @@ def _is_repeated(indices: Tensor, axis: int) -> bool:
 
 
 def _scatter(op: Site, data: Tensor, keys: Tensor, updates: Tensor, reduction: str) -> Tensor:
-    """data[g, keys[g, u]] combined with updates[g, u]. A spare row takes the partial totals, and one spare update."""
-    (groups, size, width), count = data.shape, keys.shape[1]
+    """data[g, keys[g, u]] combined with updates[g, u]."""
     table = _COMBINE_BOOL if data.dtype == ir.DataType.BOOL else _COMBINE
     op.require(reduction in table, f"`{reduction}` is not a reduction of {data.dtype.name}")
+    is_small = symbolic.less(MAX_MASKED, symbolic.product(data.shape) * keys.shape[1]) is False
+    if is_small and data.dtype.is_floating_point():
+        return _masked(op, widened(data), keys, widened(updates), reduction).cast(data.dtype)
+    return _sorted(op, data, keys, updates, reduction, getattr(op, table[reduction]))
+
+
+def _masked(op: Site, data: Tensor, keys: Tensor, updates: Tensor, reduction: str) -> Tensor:
+    """Each target sees every update, and a neutral value for those that are not its own."""
+    is_own = op.Equal(op.Unsqueeze(keys, axes=[1, 3]), positions(op, data.shape[1], after=2))
+    neutral = {"mul": 1, "max": -math.inf, "min": math.inf}.get(reduction, 0)
+    terms = op.Where(is_own, op.Unsqueeze(updates, axes=[1]), neutral)
+    if not symbolic.less(0, keys.shape[1]):  # runtimes differ on a reduction of nothing
+        terms = op.Concat(terms, full(op, [*data.shape[:2], 1, data.shape[2]], neutral, data.dtype), axis=2)
+    totals = op.emit(_COMBINE[reduction], data, op.emit(_REDUCE[reduction], terms, axes=[2], keepdims=0))
+    return totals / (op.ReduceSum(is_own.cast(data.dtype), axes=[2], keepdims=0) + 1) if reduction == "mean" else totals
+
+
+def _sorted(
+    op: Site, data: Tensor, keys: Tensor, updates: Tensor, reduction: str, combine: Callable[[Tensor, Tensor], Tensor]
+) -> Tensor:
+    """A spare row takes the partial totals, and one spare update."""
+    (groups, size, width), count = data.shape, keys.shape[1]
     is_narrow_mean = reduction == "mean" and data.dtype.is_integer() and data.dtype.bitwidth < 64
     work_type = INT64 if is_narrow_mean else widened(data).dtype
 
@@ -122,7 +149,7 @@ def _scatter(op: Site, data: Tensor, keys: Tensor, updates: Tensor, reduction: s
     length, group = groups * (count + 1), positions(op, groups, after=1)
     keys = reshape(op, op.GatherElements(keys, order, axis=1) + group * (size + 1), [length])
     totals = op.Gather(with_spare(updates), reshape(op, order + group * (count + 1), [length]))
-    combine, rows = getattr(op, table[reduction]), with_spare(data)
+    rows = with_spare(data)
     running = functools.partial(scan, op, combine=combine, axis=0, length=length, longest=longest, keys=keys)
     totals = combine(op.Gather(rows, keys), running(totals))
     if reduction == "mean":

@@ -74,6 +74,15 @@ def floor_divide(op: Builder, x: Tensor, by: Tensor | Dim | np.ndarray) -> Tenso
     return (x - op.Mod(x, by)) / by
 
 
+def norm(op: Builder, x: Tensor, p: float, total: Callable[[Tensor], Tensor]) -> Tensor:
+    """total(|x| ** p) ** (1 / p), in at least FP32."""
+    op.require(p > 0, "`p` is not positive")
+    size = op.Abs(widened(x))
+    if p == 1:
+        return total(size)
+    return op.Pow(total(op.Pow(size, op.const(p, size.dtype))), op.const(1 / p, size.dtype))
+
+
 def scan(
     op: Builder,
     x: Tensor,
@@ -96,7 +105,7 @@ def scan(
 
 def gather_windows(op: Builder, x: Tensor, axis: int, index: Tensor) -> Tensor:
     """Puts the two axes of `index` in place of `axis`. An index out of range reads the nearest end."""
-    return op.Gather(x, clamp(op, index, 0, x.shape[axis] - 1), axis=axis)
+    return op.Gather(x, clamp(op, index, 0, op.Gather(op.Shape(x), op.const(axis)) - 1), axis=axis)
 
 
 def is_inside(index: Tensor, size: Dim) -> Tensor:

@@ -89,7 +89,11 @@ def einsum_upper_case(node: NodeView) -> bool:
     return any(map(str.isupper, node.attr("equation")))
 
 
-@limit("Einsum", on="trt<10.12")
+@limit(
+    "Einsum",
+    on="trt<10.12",
+    error="ellipsis is not permitted in Einsum equation / operations are not permitted in Einsum equation",
+)
 def einsum_form(node: NodeView) -> bool:
     """Einsum has no ellipsis, diagonal or broadcasting."""
     if "..." in node.attr("equation"):
@@ -130,32 +134,61 @@ def norm_order(node: NodeView) -> bool:
     return node.attr("p") not in (1, 2)
 
 
-def _resize_mode(node: NodeView) -> str | None:
+@limit("GlobalLpPool", misread=True)
+def norm_without_abs(node: NodeView) -> bool:
+    """GlobalLpPool takes no absolute values, which matters for an odd `p`."""
+    return node.attr("p") % 2 != 0
+
+
+@limit("LpPool", on="trt<10", misread=True)
+def lp_pool_ceil_mode(node: NodeView) -> bool:
+    """The `ceil_mode` of LpPool is ignored."""
+    return bool(node.attr("ceil_mode"))
+
+
+@limit("Pad", on="trt<10", error="Unsupported pad mode")
+def pad_wrap(node: NodeView) -> bool:
+    """Pad has no `wrap` mode."""
+    return node.attr("mode") == "wrap"
+
+
+def _resize_filter(node: NodeView) -> str | None:
     if node.attr("antialias"):
         return "It has `antialias`."
-    if (policy := node.attr("keep_aspect_ratio_policy", "stretch")) != "stretch":
-        return f"Its policy is `{policy}`."
-    coordinates = node.attr("coordinate_transformation_mode")
-    is_refused = coordinates in ("half_pixel_symmetric", "tf_crop_and_resize")
-    return f"Its coordinates are `{coordinates}`." if is_refused else None
+    policy = node.attr("keep_aspect_ratio_policy", "stretch")
+    return None if policy == "stretch" else f"Its policy is `{policy}`."
 
 
 @limit(
     "Resize",
     on="trt>=10 rtx",
     error="Antialiasing is not supported currently. / Only `stretch` is supported currently as "
-    "`keep_aspect_ratio_policy`. / TensorRT only supports half_pixel, pytorch_half_pixel, tf_half_pixel_for_nn, "
-    "asymmetric and align_corners transformation modes!",
+    "`keep_aspect_ratio_policy`.",
 )
 def resize_mode(node: NodeView) -> str | None:
-    """Resize has no antialiasing, no aspect ratio policy, no cropping and no `half_pixel_symmetric`."""
-    return _resize_mode(node)
+    """Resize has no antialiasing and no aspect ratio policy."""
+    return _resize_filter(node)
 
 
 @limit("Resize", on="trt<10", misread=True)
-def resize_mode_unknown(node: NodeView) -> str | None:
-    """The parser predates Resize's antialiasing, aspect ratio policies and `half_pixel_symmetric`, and cannot crop."""
-    return _resize_mode(node)
+def resize_mode_ignored(node: NodeView) -> str | None:
+    """Resize's antialiasing and aspect ratio policy are ignored."""
+    return _resize_filter(node)
+
+
+@limit(
+    "Resize",
+    error="TensorRT only supports half_pixel, pytorch_half_pixel, tf_half_pixel_for_nn, asymmetric and align_corners "
+    "transformation modes! / This version of TensorRT only support round_prefer_floor nearest mode in "
+    "tf_half_pixel_for_nn!",
+)
+def resize_coordinates(node: NodeView) -> str | None:
+    """Resize cannot crop, has no `half_pixel_symmetric`, and rounds `tf_half_pixel_for_nn` in one way only."""
+    coordinates = node.attr("coordinate_transformation_mode")
+    if coordinates == "tf_half_pixel_for_nn" and node.attr("nearest_mode") != "round_prefer_floor":
+        return f"It rounds by `{node.attr('nearest_mode')}`."
+    is_refused = coordinates in ("half_pixel_symmetric", "tf_crop_and_resize")
+    return f"Its coordinates are `{coordinates}`." if is_refused else None
 
 
 @limit("Resize", error="This version of TensorRT only supports linear resizing on the outermost 3 dimensions.")
@@ -171,7 +204,7 @@ def resize_outer_axes(node: NodeView) -> bool:
     return any(scale != 1 and normal_axis(axis, node[0].rank) < fixed for axis, scale in scales)
 
 
-@limit("GridSample", on="trt<11.2 rtx<1.7")
+@limit("GridSample", on="trt<11.2 rtx<1.7", error="INetworkDefinition::addGridSample: Error Code 3: API Usage Error")
 def grid_sample_volume(node: NodeView) -> bool:
     """GridSample does not sample volumes."""
     return node[0].rank == 5
@@ -222,3 +255,9 @@ def one_hot_dynamic_depth(node: NodeView) -> bool:
         return depth is not None and not node[1].is_constant and bool(origins(depth, node.facts).shapes)
     axis = normal_axis(node.attr("axis"), node[0].rank)
     return not all(isinstance(dim, int) for dim in node[0].dims[axis : axis + 1 if node.since >= 13 else None])
+
+
+@limit("OneHot", on="trt<10", error="an IIOneHotLayer cannot be used to compute a shape tensor")
+def one_hot_of_sizes(node: NodeView) -> bool:
+    """OneHot cannot take part in shape arithmetic, as in PyTorch's `repeat_interleave`."""
+    return node[0].is_constant and node[2].is_informative and node[2].dtype in (ir.DataType.INT32, ir.DataType.INT64)

@@ -1,0 +1,46 @@
+import itertools
+
+import numpy as np
+from dice import check, drawn, one_node
+from harness import Case, rewrite, rule_tests, runner
+
+BIGRAMS = """(int32[B,%s] x) => (float[B,3] y) {
+    y = TfIdfVectorizer<mode="TF", min_gram_length=1, max_gram_length=2, max_skip_count=1,
+        ngram_counts=[0,1], ngram_indexes=[2,0,1], pool_int64s=[1, 0,1, 1,1]>(x)
+}"""
+
+CASES = [
+    Case("tf-idf-by-comparison", BIGRAMS % 9, BIGRAMS % "T", options={"value_ranges": {"x": (0, 2)}}, builds=["top"])
+]
+test_rule = rule_tests(CASES)
+
+
+@drawn(12)
+def test_tf_idf(dice):
+    pools = [dice.rng.permutation(list(itertools.product(range(3), repeat=n)))[: dice.number(1, 3)] for n in (1, 2, 3)]
+    total, shortest = sum(map(len, pools)), dice.number(1, 3)
+    attributes = {
+        "mode": dice.pick("TF", "IDF", "TFIDF"),
+        "min_gram_length": shortest,
+        "max_gram_length": dice.number(shortest, 3),
+        "max_skip_count": dice.number(0, 3),
+        "ngram_counts": np.cumsum([0, pools[0].size, pools[1].size]),
+        "ngram_indexes": dice.rng.permutation(total),
+        "pool_int64s": np.concatenate(pools, axis=None),
+        "weights": dice.pick(None, dice.floats(total).tolist()),
+    }
+    x = dice.integers(dice.numbers(1, 12, dice.number(1, 2)), 0, 2, dice.pick("int32", "int64"))
+    check("tf-idf-by-comparison", *one_node("TfIdfVectorizer", [x], **attributes))
+
+
+def test_multinomial_keeps_the_distribution():
+    chances = np.float32([[0.5, 0, 0.2, 0.3, 0], [0, 0.9, 0, 0, 0.1]])
+    logits = np.log(chances, where=chances > 0, out=np.full_like(chances, -np.inf)) + 50
+    model, feed = one_node("Multinomial", [logits], sample_size=20000, seed=1.0)
+    result = rewrite(model, profile={"x0": [[1, 1], [2, 5], [2, 5]]})
+    assert "draw-multinomial" in result.rules
+    (samples,) = runner(result.model)(feed)
+    shares = np.array([np.bincount(row, minlength=5) for row in samples]) / 20000
+    assert samples.dtype == np.int32
+    assert not shares[chances == 0].any()
+    np.testing.assert_allclose(shares, chances, atol=0.02)

@@ -1,0 +1,54 @@
+from functools import partial
+
+import numpy as np
+from dice import Fixed, Static, check, drawn, one_node
+from harness import Case, rule_tests
+
+Case = partial(Case, builds=["top"])
+
+VOLUME = "(float[B,2,3,4,W] x, float[B,2,3,3,3] grid) => (float[B,2,2,3,3] y) { y = GridSample(x, grid) }"
+GRID = """(float[B,2,3] theta, float[B,1,H,W] x) => (float[B,H,W,2] y) {
+    size = Shape(x)
+    y = AffineGrid(theta, size)
+}"""
+DEFORM = """(float[B,2,5,5] x, float[3,2,2,2] w, float[B,8,4,4] offset) => (float[B,3,4,4] y) {
+    y = DeformConv(x, w, offset)
+}"""
+
+CASES = [
+    Case("grid-sample-by-gather", VOLUME, {"target": "trt-rtx"}, target="trt10.3", opset=20),
+    Case("affine-grid-by-broadcast", GRID, VOLUME, opset=20),
+    Case("deform-conv-by-gather", DEFORM, {"target": "trt10.1"}, opset=19),
+]
+test_rule = rule_tests(CASES)
+
+
+@drawn(12)
+def test_grid_sample(dice):
+    x, grid = dice.floats([2, 2, *dice.numbers(1, 4, 3)]), dice.floats([2, *dice.numbers(1, 3, 3), 3], -4, 4)
+    attributes = {"mode": dice.pick("linear", "nearest"), "padding_mode": dice.pick("zeros", "border", "reflection")}
+    model, feed = one_node("GridSample", [x, grid], align_corners=dice.number(0, 1), **attributes)
+    check("grid-sample-by-gather", model, feed, target=dice.pick("trt8.6", "trt10.3"))
+
+
+@drawn(8)
+def test_affine_grid(dice):
+    rank = dice.number(2, 3)
+    size = dice.pick(Fixed, Static)(np.array([2, 3, *dice.numbers(2, 5, rank)]))
+    inputs = [Static(dice.floats([2, rank, rank + 1]), 1), size]
+    check("affine-grid-by-broadcast", *one_node("AffineGrid", inputs, align_corners=dice.number(0, 1)))
+
+
+@drawn(10)
+def test_deform_conv(dice):
+    kernel, strides, dilations, pads = (
+        np.array(dice.numbers(*each)) for each in [(1, 3, 2), *[(1, 2, 2)] * 2, (0, 2, 4)]
+    )
+    sizes, group, offset_group = np.array(dice.numbers(5, 7, 2)), dice.number(1, 2), dice.number(1, 2)
+    places = (sizes + pads[:2] + pads[2:] - (kernel - 1) * dilations - 1) // strides + 1
+    taps = offset_group * kernel.prod()
+    inputs = [dice.floats([2, 4, *sizes]), Static(dice.floats([2, 4 // group, *kernel]))]
+    inputs += [dice.floats([2, 2 * taps, *places]), dice.pick(None, Fixed(dice.floats(2)))]
+    inputs += [dice.floats([2, taps, *places])] * dice.number(0, 1)
+    attributes = {"strides": strides, "dilations": dilations, "pads": pads, "offset_group": offset_group}
+    check("deform-conv-by-gather", *one_node("DeformConv", inputs, group=group, **attributes))

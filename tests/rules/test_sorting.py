@@ -1,0 +1,71 @@
+from functools import partial
+
+import numpy as np
+import pytest
+from dice import Fixed, Static, check, declined, drawn, one_node
+from harness import Case, parse, rule_tests
+
+Case = partial(Case, builds=["top"])
+
+TOP = "(float[B,{0}] x) => (float[B,{1}] v, int64[B,{1}] i) <int64[1] k = {{{1}}}> {{ v, i = TopK(x, k) }}"
+SORT = "(float[N] x) => (float[N] v, int64[N] i) { k = Shape(x) v, i = TopK(x, k) }"
+UNIQUE = "(int64[N] x) => (int64[K] y, int64[K] a, int64[N] b, int64[K] c) { y, a, b, c = Unique(x) }"
+
+CASES = [
+    Case("top-k-in-rounds", TOP.format(4000, 3841), TOP.format(4000, 3840)),
+    Case(
+        "dynamic-top-k-in-rounds",
+        SORT,
+        {"options": {"profile": {"x": [[1], [9], [3840]]}}},
+        options={"profile": {"x": [[1], [3840], [4000]]}},
+        scopes=["top", "function"],
+    ),
+    Case(
+        "unique-by-comparison",
+        UNIQUE,
+        {"options": {}},
+        options={"profile": {"x": [[1], [5], [16]]}},
+        scopes=["top", "if", "function"],
+    ),
+]
+test_rule = rule_tests(CASES)
+
+
+@drawn(6)
+def test_top_k_keeps_the_order_of_ties_and_infinities(dice):
+    length, axis, largest = dice.number(3841, 12000), dice.pick(0, -1), dice.number(0, 1)
+    k, x = dice.number(3841, length), dice.integers((length, 2) if axis == 0 else (2, length), -3, 3).astype("float32")
+    x[np.abs(x) == 3] *= np.inf
+    model, feed = one_node("TopK", [x, Fixed([k])], outputs=2, axis=axis, largest=largest)
+    check("top-k-in-rounds", model, feed, target=dice.pick("trt-rtx", "trt8.6"), exact=True)
+
+
+@drawn(15)
+def test_unique(dice):
+    shape = dice.numbers(1, 5, dice.number(1, 3))
+    x, axis = dice.integers(shape, -1, 1).astype(dice.pick("int64", "float32", "int8")), dice.pick(None, 0, -1)
+    model, feed = one_node("Unique", [x], opset=dice.pick(11, 22), outputs=4, axis=axis, sorted=dice.number(0, 1))
+    check("unique-by-comparison", model, feed, target=dice.pick("trt-rtx", "trt10.3", "trt8.6"), exact=True)
+
+
+def test_unique_of_nothing():
+    nothing = np.zeros(0, np.int64)
+    model, feed = one_node("Unique", [nothing], outputs=4)
+    check("unique-by-comparison", model, feed, expected=[nothing] * 4, profile={"x0": [[0], [2], [4]]})
+
+
+def test_k_as_an_input_with_bounds():
+    x = np.random.default_rng(0).normal(size=5000).astype(np.float32)
+    model, feed = one_node("TopK", [Static(x), Static(np.array([4500]))], outputs=2)
+    check("dynamic-top-k-in-rounds", model, feed, profile={"x1": [[1], [4000], [5000]]}, exact=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (TOP.format(100000, 50000), "50,000 sorted elements are past its budget of 30,720"),
+        (UNIQUE.replace("N]", "1000000]"), "comparisons are past its budget of 67,108,864"),
+    ],
+)
+def test_budgets(text, reason):
+    assert reason in declined(parse(text))

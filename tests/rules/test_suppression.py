@@ -1,0 +1,34 @@
+import numpy as np
+from dice import Fixed, Static, check, declined, drawn, one_node
+from harness import Case, parse, rule_tests
+
+NMS = """(float[1,{0},4] boxes, float[1,{1},{0}] scores) => (int64[K,3] y)
+    <int64[1] most = {{5}}, float[1] iou = {{0.3}}> {{ y = NonMaxSuppression(boxes, scores, most, iou) }}"""
+PROFILE = {"boxes": [[1, n, 4] for n in (1, 6, 20)], "scores": [[1, 2, n] for n in (1, 6, 20)]}
+
+CASES = [
+    Case(
+        "nms-by-loop",
+        NMS.format("N", 2),
+        {"target": "trt10.3"},
+        options={"profile": PROFILE},
+        scopes=["top", "if", "function"],
+        builds=["top"],
+    )
+]
+test_rule = rule_tests(CASES)
+
+
+@drawn(15)
+def test_nms(dice):
+    batch, classes, count, centered = dice.number(1, 2), dice.number(1, 3), dice.number(1, 30), dice.number(0, 1)
+    boxes = dice.floats((batch, count, 4), 0, 1)
+    scores = dice.integers((batch, classes, count), -2, 8).astype(np.float32) / 8
+    kind = dice.pick(Fixed, Static)
+    settings = [np.array([dice.pick(3, 0, 1, 2**63 - 1)]), *(dice.floats(1, 0, 1) for _ in range(dice.number(0, 2)))]
+    inputs = [Static(boxes, 2), scores, *map(kind, settings)]
+    check("nms-by-loop", *one_node("NonMaxSuppression", inputs, opset=dice.pick(11, 18), center_point_box=centered))
+
+
+def test_a_detector_with_80_classes_is_past_the_budget():
+    assert "672,000 scores for each image are past its budget" in declined(parse(NMS.format(8400, 80)))
