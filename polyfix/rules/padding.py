@@ -6,7 +6,7 @@ from polyfix.authoring import Site, Tensor, rule
 from polyfix.facts import symbolic
 from polyfix.facts.view import normal_axis
 from polyfix.rules.support.blocks import positions
-from polyfix.rules.support.windows import Window, halves, same_padding, windows
+from polyfix.rules.windows import Window, halves, same_padding, windows
 from polyfix.targets.tensorrt.modes import pad_wrap
 
 _WEIGHTS = {"Conv": 1, "ConvInteger": 1, "ConvTranspose": 1, "QLinearConv": 3}

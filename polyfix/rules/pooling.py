@@ -20,7 +20,7 @@ from polyfix.rules.support.blocks import (
     widened,
     within_budget,
 )
-from polyfix.rules.support.windows import Window, windows
+from polyfix.rules.windows import Window, windows
 from polyfix.targets.tensorrt.modes import (
     lp_pool_ceil_mode,
     norm_order,

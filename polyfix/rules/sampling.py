@@ -17,7 +17,7 @@ from polyfix.rules.support.blocks import (
     widened,
 )
 from polyfix.rules.support.interpolation import interpolate
-from polyfix.rules.support.windows import windows
+from polyfix.rules.windows import windows
 from polyfix.targets.tensorrt.modes import deform_conv_form, grid_sample_rank, grid_sample_volume
 from polyfix.targets.tensorrt.operators import missing_operator
 
