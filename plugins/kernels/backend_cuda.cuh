@@ -7,6 +7,7 @@
 #include <cub/block/block_scan.cuh>
 #include <cub/block/block_store.cuh>
 #include <cub/device/device_radix_sort.cuh>
+#include <cub/util_device.cuh>
 
 namespace polyfix {
 
@@ -16,15 +17,29 @@ inline void check(cudaError_t status) {
     if (status != cudaSuccess) throw Error{cudaGetErrorString(status)};
 }
 
+// From sm_90 a kernel is launched while the one before it still runs, which hides the gap between them.
+// So every kernel that launch() starts must call this before it touches memory.
+__device__ inline void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+    cudaGridDependencySynchronize();
+    cudaTriggerProgrammaticLaunchCompletion();
+#endif
+}
+
 template <class... Args>
 void launch(Stream stream, void (*kernel)(Args...), Index blocks, Index threads, Args... args) {
     if (blocks == 0) return;
-    kernel<<<blocks, threads, 0, cudaStream_t(stream)>>>(args...);
-    check(cudaGetLastError());
+    int compiled_for = 0;  // not the GPU's own version: older code on a newer GPU does not wait
+    check(cub::PtxVersion(compiled_for));
+    cudaLaunchAttribute early{cudaLaunchAttributeProgrammaticStreamSerialization};
+    early.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config{blocks, threads, 0, cudaStream_t(stream), &early, compiled_for >= 900 ? 1u : 0u};
+    check(cudaLaunchKernelEx(&config, kernel, args...));
 }
 
 template <class F>
 __global__ void __launch_bounds__(kThreads) for_each_kernel(Index n, F f) {
+    await_previous_kernel();
     for (Index i = blockIdx.x * kThreads + threadIdx.x; i < n; i += gridDim.x * kThreads) f(i);
 }
 
@@ -37,6 +52,7 @@ void for_each(Stream stream, Index n, F f) {
 template <class Shared, int Threads, class F>
 __global__ void __launch_bounds__(Threads) block_kernel(F f) {
     __shared__ Shared shared;
+    await_previous_kernel();
     f(Block{blockIdx.x, threadIdx.x, Threads}, shared);
 }
 
@@ -66,6 +82,7 @@ __global__ void __launch_bounds__(kThreads) mark_kernel(Spans spans, SelectScrat
     using Reduce = cub::BlockReduce<Index, kThreads>;
     __shared__ typename Reduce::TempStorage storage;
     constexpr Index kItems = kSelectStep / kThreads;
+    await_previous_kernel();
     const Index row = spans.row();
     const Index end = spans.end();
     uint32_t* marks = scratch.marks + spans.first_mark();
@@ -98,6 +115,7 @@ __global__ void __launch_bounds__(kThreads) emit_kernel(Spans spans, SelectScrat
     __shared__ typename Scan::TempStorage storage[3];
     __shared__ uint32_t words[kThreads];
     __shared__ Index offsets[kThreads];
+    await_previous_kernel();
     const Index row = spans.row();
     const Index end = spans.end();
     const uint32_t* marks = scratch.marks + spans.first_mark();
@@ -148,6 +166,7 @@ __global__ void __launch_bounds__(kSortThreads) sort_tiles_kernel(Pairs<Key> pai
     constexpr int kItems = kSortTile / kSortThreads;
     using Sort = cub::BlockRadixSort<Key, kSortThreads, kItems, Index, kSortRadixBits>;
     __shared__ typename Sort::TempStorage storage;
+    await_previous_kernel();
     const Index tiles = ceil_div(length, kSortTile);
     const Index start = blockIdx.x % tiles * kSortTile;
     const Index first = blockIdx.x / tiles * length + start;

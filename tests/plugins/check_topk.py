@@ -31,11 +31,16 @@ def test_ties_at_the_cut_go_to_the_lower_index(kernels, rng, k, distinct):
 
 @pytest.mark.parametrize(
     ("shape", "axis", "k"),
-    [((3, 4100, 2), 1, 4000), ((2500, 3), -2, 2500), ((4, 5, 6), -1, 2), ((3, 10), 1, 0), ((0, 10), 1, 4)],
+    [((3, 4100, 2), 1, 4000), ((2500, 3), -2, 2500), ((4, 5, 6), -1, 2), ((3, 10), 1, 0)],
     ids=str,
 )
 def test_axes(kernels, rng, shape, axis, k):
     check(kernels, sample(rng, shape, np.int32, distinct=999), k, axis=axis)
+
+
+def test_no_lines(kernels):
+    """ONNX Runtime 1.30 divides by zero here."""
+    assert [out.shape for out in kernels.topk(np.zeros((0, 10), np.float32), 4).run()] == [(0, 4), (0, 4)]
 
 
 @pytest.mark.parametrize(
