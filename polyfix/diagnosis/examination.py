@@ -104,8 +104,9 @@ class Examination:
             if is_gone and not report.error and blocker.node not in stuck:
                 yield Problem(blocker, True, made)
             else:
-                reasons = (f"{', '.join(made) or 'its rewrite'}: {each}" for each in residues.get(blocker.node, ()))
-                yield Problem(dataclasses.replace(blocker, declined=tuple(reasons)), False)
+                why = residues.get(blocker.node) or ["the trial failed its checks"] * bool(report.error)
+                reasons = tuple(f"{', '.join(made) or 'its rewrite'}: {each}" for each in why)
+                yield Problem(dataclasses.replace(blocker, declined=reasons), False)
         yield from (Problem(blocker, False) for blocker in left)
 
     def _misdeclared(self) -> Iterator[Blocker]:

@@ -93,6 +93,7 @@ def test_a_fix_that_changes_the_outputs_is_not_promised(own_rules):
 
     report = polyfix.diagnose(parse("(float[8] x) => (float[8] y) { y = Mish(x) }"), target="trt8.6")
     assert [each.fixed for each in report.diagnosis.problems] == [False]
+    assert report.diagnosis.problems[0].blocker.declined == ("mish-as-relu: the trial failed its checks",)
     assert "mish-as-relu" in report.error
 
 

@@ -1,3 +1,4 @@
+import ctypes
 import importlib.util
 from pathlib import Path
 
@@ -89,6 +90,15 @@ def test_blockers_give_status_3_and_advice_under_the_prefixed_flags():
     assert "Not compared: --polyfix-no-verify" in done.text
 
 
+def test_only_the_start_of_an_endless_data_loader_is_read():
+    Path("data.py").write_text(
+        "import numpy\ndef load_data():\n    while True:\n        yield {'x': numpy.ones((2, 8), 'float32')}\n"
+    )
+    flags = ("--polyfix", "--polyfix-target", "trt8.6", "--data-loader-script", "data.py")
+    done = polygraphy("convert", saved(MISH, "m.onnx"), *flags, "-o", "fixed.onnx")
+    assert done.status == 0 and "in 16 runs on the given data" in done.text
+
+
 def test_without_the_flag_nothing_changes():
     was_rtx = config.USE_TENSORRT_RTX
     done = polygraphy("convert", saved(MISH, "m.onnx"), "-o", "copy.onnx")
@@ -103,7 +113,9 @@ def test_without_the_flag_nothing_changes():
         (["m.engine", "--polyfix", "-o", "out.engine"], "needs an ONNX model"),
         (["m.onnx", "--polyfix", "--polyfix-target", "qnn-htp", "-o", "out.engine"], "does not fit a TensorRT engine"),
         (["m.onnx", "--polyfix", "--polyfix-target", "trt9", "-o", "out.onnx"], "Unknown target"),
+        ([".", "--polyfix", "-o", "out.onnx"], "For a folder: polygraphy surgeon polyfix-sanitize"),
         (["gone.onnx", "--polyfix", "-o", "out.onnx"], "No such file"),
+        (["m.onnx", "--polyfix", "--plugins", "gone.so", "-o", "out.engine"], "library 'gone.so' does not exist"),
         (["m.onnx", "--polyfix", "--polyfix-load", "gone.py", "-o", "out.onnx"], "Cannot load the script 'gone.py'"),
         (["m.onnx", "--polyfix", "--input-shapes", "z:[1]", "-o", "out.onnx"], "'z', which is not an input"),
     ],
@@ -158,3 +170,14 @@ def test_a_narrowed_model_takes_and_gives_the_original_types():
         assert y.dtype == np.int64 and y.tolist() == [-1, 5]
         with pytest.raises(PolygraphyException, match="does not fit int32"):
             runner.infer({"x": np.int64([1, 2**40])})
+
+
+@needs_rtx
+def test_plugin_libraries_reach_the_fix_and_its_report():
+    library = Path(np._core._multiarray_umath.__file__)  # a library that loads, and holds no plugin
+    flags = ("--plugins", library, "--polyfix-report", "r.html")
+    done = polygraphy("convert", saved(MISH, "m.onnx"), *RTX, *flags, "-o", "m.engine")
+    assert done.status == 0 and "Plugins: passed. The libraries load" in done.text
+    assert "<th>Plugins</th>" in Path("r.html").read_text()
+    short, versioned = (ctypes.CDLL(f"libtensorrt_rtx.so{suffix}").getPluginRegistry for suffix in ("", ".1"))
+    assert short() == versioned()

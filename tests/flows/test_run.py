@@ -68,6 +68,14 @@ def test_the_layers_first_diverge_at_the_node_that_squares(runners):
 
 
 @needs_qnn
+@pytest.mark.parametrize("flags", [(), (*LARGE, "--compare", "polyfix"), (*LARGE, "--polyfix-layers")])
+@pytest.mark.parametrize("text", [LAYER_NORM, WINDOWS], ids=["layer_norm", "windows"])
+def test_the_fixed_model_passes_on_the_htp(text, flags):
+    done = polygraphy("run", saved(text, "m.onnx", 13), *BOTH, "--polyfix", *flags)
+    assert done.status == 0, done.text
+
+
+@needs_qnn
 @pytest.mark.parametrize(
     ("text", "flags", "message"),
     [
@@ -119,6 +127,7 @@ def test_a_generated_script_does_what_the_command_does():
 def test_tensorrt_gets_the_fixed_model_and_onnx_runtime_the_original(flags, outputs):
     text = SWITCH.replace("y = If", "r = If").removesuffix("}") + "y = Sqrt(r) }"
     fix = ("--polyfix", "--polyfix-target", "trt-rtx", "--polyfix-freeze-input", "sr:16000")
+    fix += ("--input-shapes", "x:[3,4]", "sr:[]")
     assert polygraphy("run", saved(text, "m.onnx"), "--trt", "--onnxrt", *fix, *flags, "--gen", "s.py").status == 0
     script = {}
     exec(Path("s.py").read_text().partition("# Runner Execution")[0], script)
@@ -189,6 +198,25 @@ def test_the_tolerance_suits_the_model(body, precision):
     command = ("run", saved(f"(float[4] x) => (float[4] y) {{ {body} }}", "m.onnx"), "--onnxrt", "--onnxrt")
     assert f"agree ({precision}:" in polygraphy(*command, "--compare", "polyfix").text
     assert "agree (fp32:" in polygraphy(*command, "--polyfix-precision", "fp32").text
+
+
+@pytest.mark.parametrize(
+    ("errors", "status", "said"),
+    [
+        ({"a": 1e-3}, 0, "Drift: a few values are a little past the tolerance in 1 tensor, from 'a' on."),
+        ({"a": 1e-3, "b": 1, "y": 1}, 1, "first diverge at Abs 'b'"),
+        ({"a": 1e-3, "b": np.nan}, 1, "first diverge at Abs 'b'"),
+        ({"a": 1e-3, "y": 1e-3}, 1, "first diverge at Relu 'a'"),
+    ],
+)
+def test_drift_does_not_hide_the_node_at_fault(errors, status, said):
+    model = saved("(float[20] x) => (float[20] y) { a = Relu(x) b = Abs(a) y = Relu(b) }", "m.onnx")
+    x = np.ones(20, np.float32)
+    save_json([{"x": x}], "in.json")
+    stored("device.json", {name: np.float32([1 + errors.get(name, 0), *x[1:]]) for name in "aby"})
+    files = ("--load-inputs", "in.json", "--load-outputs", "device.json")
+    done = polygraphy("run", model, "--onnxrt", *files, "--polyfix-layers")
+    assert done.status == status and said in done.text
 
 
 def test_top_k_ties_are_checked_against_the_data():

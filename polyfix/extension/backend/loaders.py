@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import functools
+import itertools
 import os
 import shutil
 import tempfile
@@ -29,6 +30,8 @@ from polyfix.report.terminal import summary
 
 Loaded: TypeAlias = str | os.PathLike[str] | onnx.ModelProto
 Model: TypeAlias = Loaded | Callable[[], Loaded]
+
+_MAX_FEEDS = 16  # a data loader may hold a whole calibration set, and the feeds are kept in memory
 
 
 def resolve(model: Model) -> Path | onnx.ModelProto:
@@ -71,7 +74,7 @@ class FixOnnx(_FileLoader):
         output: Where to write the fixed model. Default: a temporary file.
         scripts: Python files to run first, which register rules.
         strict: Raise if the target would still misread the model. What it refuses is left for it to report.
-        options: Those of `polyfix.fix`.
+        options: Those of `polyfix.fix`. Only the first 16 feeds of `data` are read.
     """
 
     def __init__(
@@ -102,7 +105,7 @@ class FixOnnx(_FileLoader):
         load_scripts(self._scripts)
         options = dict(self._options)
         if options.get("data") is not None:
-            options["data"] = _arrays(options["data"])
+            options["data"] = _arrays(itertools.islice(options["data"], _MAX_FEEDS))
         if isinstance(options.get("profile"), list):
             options["profile"] = [self._expanded(each) for each in options["profile"]]
         for name in options.keys() & {"input_shapes", "value_ranges"}:
