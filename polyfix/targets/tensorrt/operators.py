@@ -30,7 +30,6 @@ MISSING = dict.fromkeys(_NEVER.split(), TENSORRT) | {
     "Hardmax": "trt<10",
     "Mish": "trt<10",
     "NonMaxSuppression": "rtx",
-    "NonZero": "rtx",
     "RMSNormalization": "trt<10.15",
     "RoiAlign": "rtx",
     "RotaryEmbedding": "trt<10.15",
