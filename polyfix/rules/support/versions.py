@@ -12,6 +12,7 @@ import onnx_ir as ir
 from polyfix.authoring import Builder, Tensor
 from polyfix.facts import NodeView, schemas
 from polyfix.facts.view import normal_axis
+from polyfix.targets.tensorrt.opsets import LATE_ATTRIBUTES
 
 Settings = dict[str, Any]
 
@@ -230,6 +231,32 @@ def _roi_align(move: Move) -> None:
 def _cast(move: Move) -> None:
     if move.falls_from(19):  # it concerns only the 8-bit floats, which came with it
         move.settings.pop("saturate", None)
+
+
+@_step("HammingWindow")
+def _hamming_window(move: Move) -> None:
+    """Opset 29 made the coefficients attributes, with other defaults."""
+    former = LATE_ATTRIBUTES[move.operator]
+    if move.rises_to(29):
+        move.settings.update(former)
+    elif move.falls_from(29):
+        move.refuse(any(move.settings.pop(name, None) != former[name] for name in former), "these coefficients")
+
+
+@_step("AveragePool", "LpPool", "MaxPool")
+def _last_window(move: Move) -> None:
+    """Only since opset 22 is a window left out that starts in the padding."""
+    view = move.view
+    if move.falls_from(22) and view.attr("ceil_mode"):
+        kernel = np.array(view.attr("kernel_shape"))
+        ends = np.array(view.attr("pads", [0] * 2 * len(kernel))[len(kernel) :])
+        move.refuse((ends + view.attr("strides", 1) > kernel).any(), "a window that starts in the padding")
+
+
+@_step("GRU")
+def _direction(move: Move) -> None:
+    if move.rises_to(3):  # the first version misspells its default
+        move.settings.setdefault("direction", "forward")
 
 
 @_step("Concat")

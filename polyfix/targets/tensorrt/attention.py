@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from polyfix import graphs
 from polyfix.facts import NodeView, symbolic
 from polyfix.targets.limits import limit
 
@@ -41,11 +42,11 @@ def attention_form(node: NodeView) -> str | None:
     if (mask := node.input("attn_mask")) is not None:
         if node.attr("is_causal"):
             return "It has a mask and is causal."
+        if mask.dtype not in (ir.DataType.BOOL, node[0].dtype):
+            return "Its mask is neither BOOL nor of the query's type."
         if symbolic.equal(mask.dims[-1], node[1].dims[-2]) is False:
             return "Its mask is shorter than the keys."
-    return (
-        "Keys and values differ in size." if symbolic.equal(_head_size(node, 1), _head_size(node, 2)) is False else None
-    )
+    return None if symbolic.equal(_head_size(node, 1), _head_size(node, 2)) else "Keys and values may differ in size."
 
 
 @limit("Attention", on="trt>=10.14", advice=_ADVICE)
@@ -65,4 +66,11 @@ def attention_kernel(node: NodeView) -> bool:
 @limit("Attention", on=_NATIVE, error="Segmentation fault", advice=_ADVICE)
 def attention_shared_input(node: NodeView) -> bool:
     """The compiler crashes where one tensor is both the query and the key or value of Attention."""
-    return node.node.inputs[0] in node.node.inputs[1:3]
+    query, *others = map(_source, node.node.inputs[:3])
+    return query in others
+
+
+def _source(value: ir.Value | None) -> ir.Value | None:
+    while value is not None and (producer := value.producer()) is not None and graphs.operator(producer) == "Identity":
+        value = producer.inputs[0]
+    return value

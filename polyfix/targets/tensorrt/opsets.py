@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 import onnx
 
 from polyfix.facts import NodeView
@@ -15,11 +16,11 @@ _RANGES = {
     "trt>=10.9<10.14": range(9, 23),
     "trt>=10.14": range(9, 25),
 }
-# operator: the attributes that came after opset 17 and that no other limit covers
-_LATE_ATTRIBUTES = {
-    "HammingWindow": ("alpha", "beta"),
-    "MeanVarianceNormalization": ("epsilon",),
-    "SpaceToDepth": ("mode",),
+# The attributes that came after opset 24, with the value that each had until then.
+LATE_ATTRIBUTES: dict[str, dict[str, float | str]] = {
+    "HammingWindow": {"alpha": float(np.float32(25 / 46)), "beta": float(np.float32(21 / 46))},
+    "MeanVarianceNormalization": {"epsilon": float(np.float32(1e-9))},
+    "SpaceToDepth": {"mode": "DCR"},
 }
 
 
@@ -28,11 +29,10 @@ def opset_range(target: Target) -> range:
     return next((opsets for versions, opsets in _RANGES.items() if target.within(versions)), unlimited)
 
 
-@limit(*_LATE_ATTRIBUTES, misread=True, advice="Export the model with opset 24 or lower.")
+@limit(*LATE_ATTRIBUTES, misread=True, advice="Export the model with opset 24 or lower.")
 def attribute_too_new(node: NodeView) -> str | None:
     """The parser is older than this attribute, and ignores it."""
-    defaults = node.signature.defaults if node.signature else {}
-    changed = [name for name in _LATE_ATTRIBUTES[node.operator] if node.attr(name) != defaults.get(name)]
+    changed = [name for name, former in LATE_ATTRIBUTES[node.operator].items() if node.attr(name, former) != former]
     return f"`{changed[0]}` is {node.attr(changed[0])}." if changed else None
 
 
