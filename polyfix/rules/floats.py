@@ -13,13 +13,15 @@ from polyfix.authoring import Builder, Change, Grade, Site, Stage, Tensor, Works
 from polyfix.facts import NodeView
 from polyfix.rules.support import retyping
 from polyfix.rules.support.retyping import Group
-from polyfix.targets.limits import TENSORRT
+from polyfix.targets.limits import ANY, TENSORRT
 from polyfix.targets.tensorrt.operators import missing_operator
 from polyfix.targets.tensorrt.types import (
+    bfloat16_data,
     cast_of_quantized_type,
     double_precision,
     fits_float,
-    half_range,
+    grid_of_other_type,
+    half_data,
     missing_bfloat16,
     missing_type,
     uint8_inside,
@@ -38,10 +40,11 @@ def name_cast_type(op: Site, x: Tensor, like: Tensor) -> Tensor:
     return op.Cast(x, to=like.dtype, **{name: op.view.attr(name) for name in op.node.attributes})
 
 
-@rule("Range", cures=half_range)
-def range_in_float(op: Site, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
-    """Computes a Range of 16-bit floats in FLOAT and rounds the result, as its `stash_type` prescribes."""
-    return op.Range(*(x.cast(T.FLOAT) for x in (start, limit, delta))).cast(start.dtype)
+@rule(ANY, cures=[half_data, bfloat16_data, grid_of_other_type])
+def compute_in_float(op: Site, *inputs: Tensor | None) -> list[Tensor | None]:
+    """Runs an operator in FLOAT, and rounds its results to the 16-bit type that they had."""
+    wide = [x.cast(T.FLOAT) if x is not None and x.dtype in (T.FLOAT16, T.BFLOAT16) else x for x in inputs]
+    return [y.cast(old.dtype) if old.value.name else None for y, old in zip(op.same(*wide), op.outputs, strict=True)]
 
 
 @model_rule(Stage.AFTER, cures=double_precision, grade=Grade.ROUNDING, order=-58)
@@ -84,7 +87,7 @@ def widen_small_floats(work: Workspace) -> Iterator[Change]:
     It rounds to the nearest multiple of the type's step at that magnitude, ties to even, and follows
     `saturate` and `round_mode`. Tensors that are linked to QuantizeLinear or DequantizeLinear stay as they are.
     """
-    for dtype in sorted(work.facts.types() & _SMALL) if work.target.within(TENSORRT) else ():
+    for dtype in sorted(_SMALL & work.facts.types()) if work.target.within(TENSORRT) else ():
         if chosen := [group for group in retyping.groups(work, dtype) if all(map(_only_moves, group.views))]:
             for group in chosen:
                 yield from retyping.carry(work, group, T.FLOAT, functools.partial(_mend, dtype=dtype))

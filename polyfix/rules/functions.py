@@ -12,19 +12,18 @@ from polyfix import graphs
 from polyfix.authoring import NeedsOpset, Site, Tensor, rule
 from polyfix.facts import Fact, NodeView, Unknown, schemas
 from polyfix.facts.standard import standalone
+from polyfix.rules import attention
 from polyfix.rules.support import versions
 from polyfix.targets import ANY
-from polyfix.targets.tensorrt.attention import attention_form, attention_kernel, attention_rank, attention_shared_input
-from polyfix.targets.tensorrt.operators import celu_precision, group_norm_per_channel, missing_operator
+from polyfix.targets.tensorrt.operators import group_norm_per_channel, missing_operator
 from polyfix.targets.tensorrt.opsets import attribute_too_new
 
 # Bernoulli's body draws 1 with probability 1 - p. GroupedMatMul's copies the weights for each row.
 _UNFIT = ("Bernoulli", "GroupedMatMul")
 MAX_GROUPS = 256
-_ATTENTION = (attention_form, attention_kernel, attention_rank, attention_shared_input)
 
 
-@rule(ANY, cures=[missing_operator, attribute_too_new, celu_precision, group_norm_per_channel, *_ATTENTION], order=1000)
+@rule(ANY, cures=[missing_operator, attribute_too_new, group_norm_per_channel, *attention.LIMITS], order=1000)
 def expand_function(op: Site) -> list[Tensor | None] | None:
     """Replaces a standard operator by the body that defines it in the ONNX specification.
 

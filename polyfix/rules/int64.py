@@ -12,10 +12,11 @@ from polyfix.authoring import Change, Grade, Site, Stage, Tensor, Workspace, mod
 from polyfix.facts import NodeView
 from polyfix.rules.support import retyping
 from polyfix.targets import ANY
-from polyfix.targets.tensorrt.types import INT32_MAX, INT32_MIN, int64_constant, only_bounds_slices, overflowing_inputs
+from polyfix.targets.tensorrt.types import INT32_MAX, INT32_MIN, int64_constant, overflowing_inputs
 
 T = ir.DataType
 _TAKING_INT32 = {("Cast", 0), ("Gather", 1), ("GatherElements", 1), ("ScatterElements", 1), ("Shape", 0)}
+_PICKING = ("Concat", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Where")
 
 
 @model_rule(
@@ -56,7 +57,7 @@ def _may_fit(work: Workspace, port: ir.Value) -> bool:
     while pending:
         if (node := pending.pop()) is not None and node not in seen:
             seen.add(node)
-            if overflowing_inputs(NodeView(node, work.facts)) and node.op_type != "Loop":
+            if int64_constant.test(NodeView(node, work.facts)):
                 return False
             pending += [v.producer() for v in node.inputs if v is not None and work.facts[v].dtype == T.INT64]
     return True
@@ -66,21 +67,34 @@ def _may_fit(work: Workspace, port: ir.Value) -> bool:
 def clamp_open_bounds(op: Site, *inputs: Tensor) -> list[Tensor] | None:
     """Writes "no bound" as the end of INT32's range in place of INT64's.
 
-    That holds for Slice, for the number of boxes of NonMaxSuppression, and for the idle side of Clip,
-    Min and Max, since no size and no value of the engine lies beyond. Any other such constant is a blocker.
+    That is exact for Slice and for the number of boxes of NonMaxSuppression, since no size lies beyond.
+    For the idle side of Clip, Min and Max it assumes that the data fits in INT32, as the engine does.
+    Any other such constant is a blocker.
     """
+    if not (indices := overflowing_inputs(op.view)):
+        return None
     given = list(inputs)
-    for index in overflowing_inputs(op.view):
+    for index in indices:
         array = inputs[index].constant
         match op.view.operator, index:
             case ("Slice", 1 | 2 | 4) | ("NonMaxSuppression", 2):
                 is_idle = True
             case ("Min", _) | ("Clip", 2):
-                is_idle = array.min() >= INT32_MIN
+                is_idle, op.grade = array.min() >= INT32_MIN, Grade.ASSUMPTION
             case ("Max", _) | ("Clip", 1):
-                is_idle = array.max() <= INT32_MAX
+                is_idle, op.grade = array.max() <= INT32_MAX, Grade.ASSUMPTION
             case _:
-                is_idle = op.view.operator == "Concat" and only_bounds_slices(op.node.outputs[0])
+                is_idle = _only_bounds_slices(op.node)
         op.require(is_idle, "the constant is a value, and clamping would change it")
         given[index] = op.const(np.clip(array, INT32_MIN, INT32_MAX))
+    op.detail = "assumes that the data fits in INT32" if op.grade else ""
     return op.same(*given)
+
+
+def _only_bounds_slices(node: ir.Node) -> bool:
+    """Whether the node's INT64 inputs end up nowhere but in the starts, ends and steps of Slice nodes."""
+    is_idle_cast = graphs.operator(node) == "Cast" and node.attributes.get_int("to") == T.INT64
+    if not (graphs.operator(node) in _PICKING or is_idle_cast) or node.outputs[0].is_graph_output():
+        return False
+    uses = node.outputs[0].uses()
+    return all((graphs.operator(user) == "Slice" and index > 0) or _only_bounds_slices(user) for user, index in uses)

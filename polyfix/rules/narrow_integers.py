@@ -32,10 +32,12 @@ _ORDERING = {
     *("ReduceMin", "TopK"),
 }
 _WRAPPING = {
-    *("Abs", "Add", "CumSum", "Div", "Gemm", "MatMul", "Mul", "Neg", "PRelu", "ReduceL1", "ReduceProd"),
+    *("Abs", "Add", "CumSum", "Div", "Einsum", "Gemm", "MatMul", "Mul", "Neg", "PRelu", "ReduceL1", "ReduceProd"),
     *("ReduceSum", "ReduceSumSquare", "Sub"),
 }
 _SCATTERING = ("ScatterElements", "ScatterND")
+_CASTS = ("Cast", "CastLike")
+_PICKING = (*_CASTS, "Compress", "MaxPool", "Scatter", "TensorScatter")
 _SIGN_BIT = -(2**63)
 
 
@@ -51,7 +53,7 @@ def widen_integers(work: Workspace) -> Iterator[Change]:
     """
     if not work.target.within(TENSORRT):
         return
-    for dtype in sorted(work.facts.types() & _CARRIERS.keys()):
+    for dtype in sorted(_CARRIERS.keys() & work.facts.types()):
         if _CARRIERS[dtype] == T.INT64 and work.target.within("trt<9"):
             continue
         chosen = [group for group in retyping.groups(work, dtype) if _needs_widening(work, group)]
@@ -77,13 +79,13 @@ def _is_selecting(view: NodeView) -> bool:
     """Whether each result is one of the inputs' values, or tells something of them."""
     if view.operator in _SCATTERING:
         return view.attr("reduction", "none") == "none"
-    if view.operator == "Resize":
+    if view.operator in ("GridSample", "Resize", "Upsample"):
         return view.attr("mode") == "nearest" and not view.attr("extrapolation_value")
-    return view.operator in retyping.MOVING or view.operator in _ORDERING or view.operator in ("Cast", "MaxPool")
+    return view.operator in retyping.MOVING or view.operator in _ORDERING or view.operator in _PICKING
 
 
 def _can_widen(view: NodeView, dtype: ir.DataType) -> bool:
-    if retyping.holds_containers(view) or (view.operator == "Cast" and view[0].dtype in (None, T.STRING)):
+    if retyping.holds_containers(view) or (view.operator in _CASTS and view[0].dtype in (None, T.STRING)):
         return False
     if view.operator == "Gemm" and (view.attr("alpha"), view.attr("beta")) != (1, 1):
         return False
@@ -108,7 +110,7 @@ def _wrapped(op: Builder, x: Tensor, dtype: ir.DataType) -> Tensor:
 
 
 def _mend(op: Builder, view: NodeView, dtype: ir.DataType, carrier: ir.DataType) -> list[Tensor] | None:
-    if view.operator == "Cast":
+    if view.operator in _CASTS:
         return _cast(op, view, dtype, carrier)
     if dtype == T.UINT64:
         return _unsigned_64(op, view)
@@ -126,13 +128,14 @@ def _mend(op: Builder, view: NodeView, dtype: ir.DataType, carrier: ir.DataType)
 
 
 def _cast(op: Builder, view: NodeView, dtype: ir.DataType, carrier: ir.DataType) -> list[Tensor] | None:
-    x, source, result = op.tensor(view.node.inputs[0]), view[0].dtype, ir.DataType(view.attr("to"))
+    x, source = op.tensor(view.node.inputs[0]), view[0].dtype
+    result = op.tensor(view.node.outputs[0]).dtype
     assert source is not None
     if source == dtype:
         if dtype == T.UINT64 and result.is_floating_point():
             high = op.Div(x, 2**32)  # the halves keep their digits where x is negative
             unsigned = (high + 2**32).cast(T.FLOAT) * 2.0**32 + (x - high * 2**32).cast(T.FLOAT)
-            return [op.Where(x < 0, unsigned.cast(result), x.cast(result))]
+            return [op.Where(x < 0, unsigned, x.cast(T.FLOAT)).cast(result)]
         if carrier == T.FLOAT and result not in (T.FLOAT, T.INT32, T.INT64) and result.is_integer():
             return [x.cast(T.INT32).cast(result)]  # a float that is out of range would not wrap
         return [op.Identity(x)] if result == carrier else None

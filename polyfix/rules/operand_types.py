@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 
+import numpy as np
 import onnx_ir as ir
 
 from polyfix.authoring import Site, Tensor, rule
@@ -31,10 +33,10 @@ def reduce_bool_as_integer(op: Site, x: Tensor, axes: Tensor | None) -> Tensor:
     return op.same(x.cast(T.INT32), axes)[0] > 0
 
 
-@rule("DepthToSpace", "Resize", "SpaceToDepth", cures=[bool_data, integer_data])
+@rule("DepthToSpace", "GridSample", "Resize", "SpaceToDepth", "Upsample", cures=[bool_data, integer_data])
 def move_as_float(op: Site, x: Tensor, *settings: Tensor) -> Tensor:
     """Runs an operator that only picks elements on FLOAT. Integers go through it in exact digits of 22 bits."""
-    op.require(op.view.operator != "Resize" or op.view.attr("mode") == "nearest", "ONNX leaves the rounding open")
+    op.require(op.view.attr("mode", "DCR") in ("nearest", "DCR", "CRD"), "ONNX leaves the rounding open")
     op.require(not op.view.attr("extrapolation_value"), "it fills in a value of its own")
 
     def moved(part: Tensor, bits: int) -> Tensor:
@@ -81,13 +83,25 @@ def cast_exponent(op: Site, x: Tensor, exponent: Tensor) -> Tensor:
 
 @rule("Pow", cures=integer_base)
 def square_and_multiply(op: Site, x: Tensor, exponent: Tensor) -> Tensor:
-    """An integer power by repeated squaring. The exponent must be one whole constant from 1 to 63."""
-    n = exponent.constant.item() if exponent.constant.size == 1 and exponent.rank <= x.rank else 0
-    op.require(n in range(1, 64), "the exponent is not one whole number from 1 to 63")
-    squares = [x]
-    while 2 ** len(squares) <= n:
-        squares.append(squares[-1] * squares[-1])
-    return functools.reduce(operator.mul, [square for bit, square in enumerate(squares) if int(n) >> bit & 1])
+    """An integer power by repeated squaring. The exponent must be an integer, or a constant that is whole.
+
+    A negative exponent gives 0, except for the bases 1 and -1. Only those two and 0 do not overflow beyond 63.
+    """
+    known = exponent.fact.value
+    if known is not None and known.size == 1 and exponent.rank <= x.rank and (n := known.item()) in range(1, 64):
+        squares = _squares(x, int(n).bit_length())
+        return functools.reduce(operator.mul, [square for bit, square in enumerate(squares) if int(n) >> bit & 1])
+    is_whole = exponent.dtype.is_integer() or (known is not None and (known == known.astype(np.int32)).all())
+    op.require(is_whole, "ONNX leaves the rounding of a fractional power open")
+    n = exponent.cast(T.INT64)
+    size = op.Where(n > 63, 62 + op.Mod(n, 2), op.Where(n < 0, op.Mod(n, 2), n))
+    bits = (op.Equal(op.Mod(size / 2**bit, 2), 1) for bit in range(6))
+    y = functools.reduce(operator.mul, map(op.Where, bits, _squares(x, 6), [1] * 6))
+    return op.Where((n < 0) & ~op.Equal(op.Abs(x), 1), 0, y)
+
+
+def _squares(x: Tensor, count: int) -> list[Tensor]:
+    return list(itertools.accumulate(range(count - 1), lambda square, _: square * square, initial=x))
 
 
 @rule("ArgMax", "ArgMin", cures=integers_ranked_as_floats)
@@ -107,7 +121,7 @@ def rank_integers_by_digits(op: Site, x: Tensor, *, axis: int, largest: int = 1)
     beats. That takes k * k comparisons, so k must be known to be at most 1,024.
     """
     axis = normal_axis(axis, x.rank)
-    k = op.outputs[0].shape[axis]
+    (k,) = op.view.formulas("K") or [op.view.attr("k")]
     op.require(symbolic.bounds(k)[1] <= MAX_RANKED, f"k may be over {MAX_RANKED:,}")
     top = functools.partial(op.TopK, K=[k], axis=axis, outputs=2)
     high = x / 256

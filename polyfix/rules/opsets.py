@@ -28,7 +28,7 @@ def raise_opset(work: Workspace) -> Iterator[Change]:
     if wanted > work.opset and not any(work.limits.refusals(NodeView(n, work.facts)) for n in _nodes(work)):
         wanted = 0  # another rule has done without
     if 0 < work.opset < (opset := max(wanted, allowed[0])):
-        yield from _move(work, opset)
+        yield from move_to(work, opset)
 
 
 @model_rule(Stage.FINISH, order=-50)
@@ -38,14 +38,14 @@ def lower_opset(work: Workspace) -> Iterator[Change]:
     If one node has no equal there, the model keeps its opset: the number alone stops no parser.
     """
     if work.opset > (opset := opset_range(work.target)[-1]):
-        yield from _move(work, opset)
+        yield from move_to(work, opset)
 
 
 def _nodes(work: Workspace) -> Iterator[ir.Node]:
     return graphs.walk(work.model.graph)
 
 
-def _move(work: Workspace, opset: int) -> Iterator[Change]:
+def move_to(work: Workspace, opset: int) -> Iterator[Change]:
     model, old = work.model, work.opset
     stale = {key for key in graphs.called_functions(model) if not _can_stay(work, model.functions[key], opset)}
     if stale:

@@ -138,7 +138,7 @@ def converted(tensor: ir.TensorProtocol, dtype: ir.DataType) -> ir.TensorProtoco
     return ir.LazyTensor(
         lambda: ir.Tensor(np.asarray(tensor.numpy()).astype(dtype.numpy()), name=tensor.name),
         dtype,
-        tensor.shape,
+        ir.Shape(tensor.shape.numpy()),
         name=tensor.name,
     )
 

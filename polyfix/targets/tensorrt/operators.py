@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import onnx_ir as ir
-
 from polyfix.facts import NodeView
 from polyfix.facts.schemas import first_opset
 from polyfix.targets.limits import ANY, TENSORRT, Finding, limit
@@ -66,12 +64,6 @@ def local_function(node: NodeView) -> bool:
 def group_norm_per_channel(node: NodeView) -> bool:
     """The parser takes GroupNormalization's scale and bias per group, and since opset 21 they are per channel."""
     return node.since >= 21
-
-
-@limit("Celu", error="The rank of operands should be the same adding inputs")
-def celu_precision(node: NodeView) -> bool:
-    """Celu takes only FLOAT."""
-    return node[0].dtype in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
 @limit(

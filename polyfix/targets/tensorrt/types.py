@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from polyfix import graphs
 from polyfix.facts import Fact, NodeView
 from polyfix.facts.operators.contraction import REDUCTIONS
 from polyfix.targets.limits import ANY, TENSORRT, limit
+from polyfix.targets.tensorrt.modes import einsum_form, tensor_scatter_form
 
 T = ir.DataType
 MAX_RANK = 8
@@ -19,6 +19,7 @@ _QUANTIZED = frozenset({T.FLOAT8E4M3FN, T.FLOAT8E8M0, T.FLOAT4E2M1, T.INT4})
 _PRESENT = {T.BOOL, T.FLOAT, T.FLOAT16, T.BFLOAT16, T.DOUBLE, T.INT8, T.UINT8, T.INT32, T.INT64, *_QUANTIZED}
 _ABSENT = frozenset(T) - _PRESENT
 _INTEGERS = (T.INT32, T.INT64)
+_HALVES = (T.FLOAT16, T.BFLOAT16)
 _DOUBLE, _BFLOAT16, _UINT8, _INT8, _INT64 = T.DOUBLE, T.BFLOAT16, T.UINT8, T.INT8, T.INT64
 # Their limits are those of quantization.
 _QUANTIZING = {
@@ -32,7 +33,6 @@ _SOURCES = {
 }
 _ARITHMETIC = ("Abs", "Add", "Div", "Max", "Min", "Mul", "Neg", "Sub", "Where")
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
-_REARRANGING = ("Cast", "Concat", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 _RETYPE = "Export the model with another type here."
 
 
@@ -132,9 +132,13 @@ def uint8_inside(node: NodeView) -> bool:
         return False
     if node.operator not in ("Cast", "Identity"):
         return True
+    is_constant = node[0].dtype is _UINT8 and node[0].stored is not None
+    return node.outputs[0].dtype is _UINT8 and (is_constant or not _gives_port(node))
+
+
+def _gives_port(node: NodeView) -> bool:
     result = node.node.outputs[0]
-    is_port = result.is_graph_output() and result.graph is node.facts.model.graph
-    return node.facts[result].dtype is _UINT8 and not is_port
+    return result.is_graph_output() and result.graph is node.facts.model.graph
 
 
 @limit("Cast", on="trt<10")
@@ -147,16 +151,16 @@ def uint8_cast(node: NodeView) -> bool:
 @limit(ANY, error="Quantized constant is only allowed before DQ or PLUGIN_V2 or kPLUGIN_V3 node", advice=_RETYPE)
 def int8_constant(node: NodeView) -> bool:
     """An INT8 constant counts as quantized, and may feed only DequantizeLinear."""
-    if not _has(node, _INT8) or node.operator in ("CastLike", "Clip", "Identity", "Pad"):
+    if not _has(node, _INT8) or node.operator in ("CastLike", "Clip"):
+        return False
+    if node.operator == "Identity" and not _gives_port(node):
         return False
     return any(fact is not None and fact.dtype is _INT8 and fact.stored is not None for fact in node.inputs)
 
 
 @limit(
     dict.fromkeys((*_ARITHMETIC, *_COMPARISONS), "trt<10"),
-    "Clip",
-    "Einsum",
-    "Mod",
+    *("Clip", "Einsum", "GridSample", "Mod"),
     error="The current input type is INT8",
     advice=_RETYPE,
 )
@@ -174,21 +178,11 @@ def overflowing_inputs(node: NodeView) -> list[int]:
             low, high = (array.item(),) * 2 if array.size == 1 else (array.min(initial=0), array.max(initial=0))
             if low < INT32_MIN or high > INT32_MAX:
                 found.append(index)
-    return found
-
-
-def only_bounds_slices(value: ir.Value) -> bool:
-    """Whether the value ends up nowhere but in the starts, ends and steps of Slice nodes."""
-    return not value.is_graph_output() and all(
-        (graphs.operator(user) == "Slice" and index > 0)
-        or (graphs.operator(user) in _REARRANGING and only_bounds_slices(user.outputs[0]))
-        for user, index in value.uses()
-    )
+    return [index for index in found if index or node.operator != "Loop"]  # such a trip count is read as none
 
 
 @limit(
     ANY,
-    {"Loop": ""},
     on="trt<9",
     error="One or more weights outside the range of INT32 was clamped",
     advice="TensorRT 10 computes in INT64.",
@@ -198,6 +192,8 @@ def int64_constant(node: NodeView) -> str | None:
     """INT64 is computed as INT32, and a constant beyond its range is clamped."""
     if indices := overflowing_inputs(node):
         return f"Input {indices[0]} does not fit."
+    if node.operator == "ConstantOfShape" and (fill := node.attr("value")) is not None and fill.dtype == _INT64:
+        return None if INT32_MIN <= fill.numpy().item() <= INT32_MAX else "Its value does not fit."
     return None
 
 
@@ -208,13 +204,7 @@ def integers_ranked_as_floats(node: NodeView) -> bool:
 
 
 @limit(
-    "Einsum",
-    "Gemm",
-    "MatMul",
-    "PRelu",
-    "ReduceL2",
-    "Relu",
-    "Resize",
+    *("Gemm", "GridSample", "MatMul", "PRelu", "ReduceL2", "Relu", "Resize", "Upsample"),
     error="Found unsupported input type of INT32",
     advice=_RETYPE,
 )
@@ -225,10 +215,7 @@ def integer_data(node: NodeView) -> bool:
 
 @limit(
     dict.fromkeys(REDUCTIONS, TENSORRT),
-    "DepthToSpace",
-    "GridSample",
-    "Resize",
-    "SpaceToDepth",
+    *("DepthToSpace", "GridSample", "Resize", "SpaceToDepth", "Upsample"),
     error="Found unsupported input type of BOOL",
     advice=_RETYPE,
 )
@@ -249,10 +236,49 @@ def integer_exponent(node: NodeView) -> bool:
     return node[1].dtype in _INTEGERS and node[0].dtype not in _INTEGERS
 
 
-@limit("Range", error="This version of TensorRT only supports int32, int64, and float input types for Range!")
-def half_range(node: NodeView) -> bool:
-    """Range takes no 16-bit floats."""
-    return node[0].dtype in (T.FLOAT16, T.BFLOAT16)
+@limit(
+    "Celu",
+    "MeanVarianceNormalization",
+    "Range",
+    error="ElementWiseOperation SUM must have same input types / only supports int32, int64, and float input types",
+)
+def half_data(node: NodeView) -> bool:
+    """This operator takes no 16-bit floats."""
+    return node[0].dtype in _HALVES
+
+
+@limit(
+    *("ConvTranspose", "GRU", "GlobalLpPool", "HardSwish", "LpNormalization", "Mish"),
+    on="trt>=10 rtx",
+    error="The current type = BF16 / Could not infer output types for operation",
+)
+def bfloat16_data(node: NodeView) -> bool:
+    """This operator takes no BFLOAT16."""
+    return node[0].dtype is _BFLOAT16
+
+
+@limit("GridSample", error="IGridSampleLayer `input` and `grid` must be of same type")
+def grid_of_other_type(node: NodeView) -> bool:
+    """GridSample needs its data and its grid in one type."""
+    return node[0].dtype != node[1].dtype and (node[0].dtype in _HALVES or node[1].dtype in _HALVES)
+
+
+@limit("Einsum", error="Found unsupported input type of INT32", advice=_RETYPE, like=[einsum_form])
+def integer_einsum(node: NodeView) -> bool:
+    """Einsum takes no integers."""
+    return node[0].dtype in _INTEGERS
+
+
+@limit(
+    "TensorScatter",
+    on="trt>=10.15 rtx",
+    error="The cache tensor must be a network input / The output tensor must be a network output",
+    like=[tensor_scatter_form],
+)
+def tensor_scatter_cache(node: NodeView) -> bool:
+    """TensorScatter updates only a cache of floats and of static length that is the model's input and output."""
+    is_port = node.node.inputs[0] in node.facts.model.graph.inputs and _gives_port(node)
+    return not (is_port and node[0].dtype in (T.FLOAT, *_HALVES) and isinstance(node[0].dims[-2], int))
 
 
 @limit(

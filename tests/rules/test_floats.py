@@ -1,0 +1,110 @@
+"""DOUBLE, the 16-bit floats, and casts among the small types."""
+
+import numpy as np
+import onnx
+import pytest
+from harness import Case, parse, rewrite, rule_tests, runner
+from hypothesis import given
+from hypothesis import strategies as st
+from rules.drawn import TARGETS, assert_fixed, examples, port_types
+
+T = onnx.TensorProto
+DOUBLE = "(double[B,2] x) => (double[B,2] y) <double[2,2] w = {0.1, 0.2, 0.3, 0.4}> { t = MatMul(x, w) y = Relu(t) }"
+BY_REFERENCE = {"reference": True, "scopes": ["top", "if", "function"], "builds": ["top"]}
+
+
+def through(kind, node="h", attributes="", shape="[B,4]"):
+    """From FLOAT to the type, through the node, and back."""
+    inner = "r = Identity(h)" if node == "h" else node
+    return f"(float{shape} x) => (float{shape} y) {{ h = Cast<to={kind}{attributes}>(x) {inner} y = Cast<to=1>(r) }}"
+
+
+CASES = [
+    Case("narrow-double", DOUBLE, {"target": "trt-rtx"}, target="trt8.6", builds=["top", "loop"]),
+    Case(
+        "narrow-double",
+        through(T.DOUBLE, "s = Shape(h) c = ConstantOfShape<value = double[1] {2}>(s) r = Pow(h, c)"),
+        through(T.FLOAT),
+        "inside",
+        target="trt11.0",
+        scopes=["top"],
+    ),
+    Case("widen-bfloat16", through(T.BFLOAT16), {"target": "trt10.0"}, target="trt8.6", **BY_REFERENCE),
+    Case("widen-small-floats", through(T.FLOAT8E5M2), through(T.FLOAT16), opset=21, **BY_REFERENCE),
+    Case(
+        "name-cast-type",
+        "(float[B] x, int32[1] like) => (int32[B] y) { y = CastLike(x, like) }",
+        {"target": "trt10.0"},
+        target="trt8.6",
+        options={"value_ranges": {"x": (-9, 9)}},
+        builds=["top"],
+    ),
+    Case(
+        "compute-in-float",
+        "(float16[B,4] x) => (float16[B,4] y) { y = Celu<alpha=2.0>(x) }",
+        "(float[B,4] x) => (float[B,4] y) { y = Celu<alpha=2.0>(x) }",
+        opset=28,
+        **BY_REFERENCE,
+    ),
+    Case(
+        "compute-in-float",
+        "(float16[B,1,3,3] x, float[B,2,2,2] g) => (float16[B,1,2,2] y) { y = GridSample(x, g) }",
+        "(float[B,1,3,3] x, float[B,2,2,2] g) => (float[B,1,2,2] y) { y = GridSample(x, g) }",
+        "grid",
+        scopes=["top"],
+        reference=True,
+        opset=20,
+    ),
+]
+test_rule = rule_tests(CASES)
+
+
+@pytest.mark.parametrize("node", ["HardSwish(h)", "Mish(h)", "LpNormalization(h)"])
+def test_operators_without_bfloat16_run_in_float(node):
+    model = parse(through(T.BFLOAT16, f"r = {node}"), 22)
+    assert "compute-in-float" in assert_fixed(model, "trt-rtx", build=True, reference=True, tolerance=2**-5).rules
+
+
+def test_double_ports_become_float_and_the_report_says_so():
+    result = rewrite(parse(DOUBLE), "trt10.3")
+    assert port_types(result.model) == ["FLOAT", "FLOAT"]
+    assert {fix.node for fix in result.fixes if fix.grade == "changes the interface"} == {"x", "y"}
+
+
+@pytest.mark.parametrize("target", ["trt10.3", "trt-rtx"])
+@pytest.mark.parametrize("number", ["1e300", "1e-300"])
+def test_a_double_beyond_float_is_a_blocker(number, target):
+    result = rewrite(parse(f"(double[B] x) => (double[B] y) <double c = {{{number}}}> {{ y = Mul(x, c) }}"), target)
+    assert "double-constant" in {blocker.limit for blocker in result.blockers}
+    assert port_types(result.model) == ["DOUBLE", "DOUBLE"]
+
+
+@pytest.mark.parametrize("saturate", [0, 1])
+@pytest.mark.parametrize("kind", [T.FLOAT8E4M3FN, T.FLOAT8E4M3FNUZ, T.FLOAT8E5M2, T.FLOAT8E5M2FNUZ, T.FLOAT4E2M1])
+def test_a_cast_to_a_small_float_rounds_every_value_as_before(kind, saturate):
+    """All the FLOAT16 values and their neighbours in FLOAT, which includes each tie of these types."""
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
+    halves = halves[~np.isnan(halves)]
+    x = np.concatenate([halves, np.nextafter(halves, np.float32(0)), halves * np.float32(1 + 2**-23)])
+    model = parse(through(kind, attributes=f", saturate={saturate}", shape="[N]"), 24)
+    (got,), (want,) = (runner(*args)({"x": x}) for args in ([rewrite(model).model], [model, True]))
+    np.testing.assert_array_equal(got, want)
+
+
+WHOLE = [T.INT4, T.INT8, T.UINT8, T.INT16, T.UINT16, T.INT32, T.UINT32, T.INT64, T.UINT64, T.BOOL]
+REAL = [T.FLOAT16, T.DOUBLE, T.FLOAT8E4M3FN, T.FLOAT8E5M2]
+
+
+@pytest.mark.parametrize(("build", "count"), [(False, 60), (True, 5)])
+def test_any_chain_of_casts_keeps_its_values(build, count):
+    @examples(count)
+    @given(st.lists(st.sampled_from(WHOLE), min_size=1, max_size=3), st.sampled_from([T.INT32, *REAL]), TARGETS)
+    def check(kinds, last, target):
+        if target == "trt8.6":
+            kinds = [kind for kind in kinds if kind not in (T.UINT32, T.UINT64)]
+        nodes = " ".join(f"v{i + 1} = Cast<to={kind}>(v{i})" for i, kind in enumerate([*kinds, last, T.FLOAT]))
+        model = parse(f"(int32[N] v0) => (float[N] v{len(kinds) + 2}) {{ {nodes} }}", 24)
+        data = np.array([0, 1, -1, 7, 8, -9, 127, 128, 255, 256, -129, 32768, 65535, -70000], np.int32)
+        assert_fixed(model, target, build=build, reference=True, data=[{"v0": data}])
+
+    check()
