@@ -5,18 +5,23 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Sequence
 
+import numpy as np
 import onnx_ir as ir
 
 from polyfix import graphs
 from polyfix.facts import symbolic
 from polyfix.facts.fact import Fact, bare, declared_type, either
-from polyfix.facts.symbolic import Dim, unknown_dim
+from polyfix.facts.symbolic import Dim, Sym, unknown_dim
 from polyfix.facts.view import NodeView, normal_axis
 
 # Each trial of a loop's shapes runs through its inner loops again, so deep nests get no trials.
 _MAX_NESTED_TRIALS = 4
+
+# For each iteration number, its loop's trip count.
+_TRIPS: weakref.WeakKeyDictionary[symbolic.Atom, Dim] = weakref.WeakKeyDictionary()
 
 
 def decided(condition: Fact) -> bool | None:
@@ -45,18 +50,44 @@ def _scanned(view: NodeView) -> list[tuple[Fact, int]]:
 
 
 def enter(view: NodeView) -> None:
-    if not _is_loop(view):
-        return
+    if _is_loop(view):
+        _begin_iteration(view)
+        _find_invariants(view)
+
+
+def _begin_iteration(view: NodeView) -> None:
     facts, body = view.facts, view.attr("body")
     if view.operator == "Loop":  # runtimes give these two the rank that the body declares
         facts[body.inputs[0]], facts[body.inputs[1]] = Fact(ir.DataType.INT64), Fact(ir.DataType.BOOL)
         if body.inputs[0].shape is not None:
-            facts[body.inputs[0]] = Fact(ir.DataType.INT64, [1] * len(body.inputs[0].shape))
+            facts[body.inputs[0]] = Fact.of_elements(
+                ir.DataType.INT64, np.full([1] * len(body.inputs[0].shape), _iteration_number(view), object)
+            )
     else:
         for value, (fact, axis) in zip(body.inputs[-view.attr("num_scan_inputs") :], _scanned(view), strict=True):
             dropped = None if fact.shape is None else normal_axis(axis, fact.rank)
             facts[value] = Fact(fact.dtype, fact.shape and [d for i, d in enumerate(fact.shape) if i != dropped])
-    _find_invariants(view)
+
+
+def _iteration_number(view: NodeView) -> Dim:
+    trips = view.input(0)
+    if trips is None or not trips.is_followed:
+        return unknown_dim()
+    number = unknown_dim(0, max(symbolic.bounds(trips.items()[0])[1] - 1, 1))
+    _TRIPS.update(dict.fromkeys(symbolic.roots(number), trips.items()[0]))
+    return number
+
+
+def at_most(dim: Dim) -> Dim:
+    """A bound in which each iteration number that only adds to the formula is replaced by its last value."""
+    result = dim
+    for monomial, factor in dim.terms.items() if isinstance(dim, Sym) else ():
+        numbers = [atom for atom in monomial if atom in _TRIPS]
+        if len(numbers) == 1 and factor > 0 and all(atom.lo >= 0 for atom in monomial):
+            rest = [Sym({(atom,): 1}, atom.lo, atom.hi) for atom in monomial if atom is not numbers[0]]
+            number = Sym({(numbers[0],): 1}, numbers[0].lo, numbers[0].hi)
+            result = result + symbolic.product([factor, *rest, _TRIPS[numbers[0]] - 1 - number])
+    return result
 
 
 def _find_invariants(view: NodeView) -> None:
@@ -66,8 +97,9 @@ def _find_invariants(view: NodeView) -> None:
     hopeful = facts.nested_trials < _MAX_NESTED_TRIALS
     kept = [set(range(len(fact.shape))) if hopeful and fact.shape is not None else None for fact in first]
     while True:
-        for value, fact, axes in zip(inputs, first, kept, strict=True):
-            facts[value] = _keeping(fact, axes) if fact.dtype or fact.container else declared_type(value)
+        for value, result, fact, axes in zip(inputs, outputs, first, kept, strict=True):
+            is_typed = fact.dtype or fact.container
+            facts[value] = _keeping(fact, axes, is_extended(value, result)) if is_typed else declared_type(value)
         if all(axes is None for axes in kept):
             return
         with facts.trial():
@@ -78,10 +110,23 @@ def _find_invariants(view: NodeView) -> None:
         kept = held
 
 
-def _keeping(fact: Fact, axes: set[int] | None) -> Fact:
+def is_extended(before: ir.Value, after: ir.Value) -> bool:
+    """Whether an iteration appends to a carried value with Concat."""
+    node = behind_identities(after).producer()
+    return node is not None and graphs.operator(node) == "Concat" and node.inputs[0] is before
+
+
+def behind_identities(value: ir.Value) -> ir.Value:
+    while (node := value.producer()) is not None and graphs.operator(node) == "Identity" and node.inputs[0]:
+        value = node.inputs[0]
+    return value
+
+
+def _keeping(fact: Fact, axes: set[int] | None, only_grows: bool = False) -> Fact:
     if axes is None:
         return bare(fact)
-    return Fact(fact.dtype, [dim if axis in axes else unknown_dim() for axis, dim in enumerate(fact.dims)])
+    least = [symbolic.bounds(dim)[0] * (only_grows and 0 not in fact.dims) for dim in fact.dims]
+    return Fact(fact.dtype, [dim if axis in axes else unknown_dim(least[axis]) for axis, dim in enumerate(fact.dims)])
 
 
 def _held(before: Fact, after: Fact, axes: set[int] | None) -> set[int] | None:
@@ -120,6 +165,40 @@ def leave(view: NodeView, entered: int) -> list[Fact]:
     return results
 
 
+def steady_shapes(view: NodeView) -> dict[ir.Value, tuple[Dim, ...]]:
+    """The shapes of those values of a loop's body that provably have the same shape in every iteration.
+
+    A first iteration may still broadcast a carried value, so it is compared with a stand-in for all later ones.
+    """
+    facts, body = view.facts, view.attr("body")
+    first, inputs, outputs = _state(view)
+    values = [value for node in body for value in node.outputs]
+
+    def iterate(state: Sequence[Fact]) -> list[Fact]:
+        _begin_iteration(view)
+        for value, fact in zip(inputs, state, strict=True):
+            facts[value] = fact
+        facts.learn_all(body)
+        return [facts[value] for value in outputs]
+
+    def all_axes(fact: Fact) -> set[int] | None:
+        return None if fact.shape is None else set(range(fact.rank))
+
+    try:
+        second = iterate([_keeping(fact, all_axes(fact)) for fact in first])
+        shapes = [facts[value].shape for value in values]
+        kept, held = None, list(map(all_axes, second))
+        while held != kept:
+            kept = held
+            later = iterate(list(map(_keeping, second, kept, map(is_extended, inputs, outputs))))
+            held = list(map(_held, second, later, kept))
+        return {
+            v: shape for v, shape in zip(values, shapes, strict=True) if shape is not None and shape == facts[v].shape
+        }
+    finally:
+        facts.learn(view)
+
+
 def _iterations(view: NodeView) -> Dim:
     if view.operator == "Scan":
         fact, axis = _scanned(view)[0]
@@ -134,9 +213,7 @@ def _iterations(view: NodeView) -> Dim:
 def runs_to_trip_count(view: NodeView) -> bool:
     """Whether a Loop's condition provably never ends it."""
     start, body = view.input(1), view.attr("body")
-    going = body.outputs[0]
-    while (producer := going.producer()) is not None and graphs.operator(producer) == "Identity":
-        going = producer.inputs[0]
+    going = behind_identities(body.outputs[0])
     stays_true = going is body.inputs[1] or decided(view.facts[going]) is True
     return stays_true and (start is None or decided(start) is True)
 

@@ -1,0 +1,136 @@
+"""Tensors whose size changes from one iteration to the next."""
+
+from __future__ import annotations
+
+import functools
+
+import onnx_ir as ir
+
+from polyfix import graphs
+from polyfix.authoring import Site, Tensor, rule
+from polyfix.facts import Fact, NodeView, symbolic
+from polyfix.facts.control_flow import (
+    at_most,
+    behind_identities,
+    branches,
+    is_extended,
+    runs_to_trip_count,
+    steady_shapes,
+)
+from polyfix.facts.view import normal_axis
+from polyfix.rules.support.blocks import INT64, clamp, cut, full, positions, reshape, unsqueeze
+from polyfix.rules.support.loops import loop, state_of, trip_count
+from polyfix.targets.tensorrt.loops import carried_shape_changes, has_trip_count, loop_sizes_vary
+from polyfix.targets.tensorrt.sizes import is_sized_by_iteration
+
+MAX_BUFFER_ELEMENTS = 2**28
+
+
+@rule("Slice", error=loop_sizes_vary.error)
+def gather_window(op: Site, x: Tensor) -> Tensor | None:
+    """In a loop, x[i : i + k] = gather(x, i + range(k)), where the trip count keeps the window inside x."""
+    if _varying_slice(op, op.node.outputs[0]) is None:
+        return None
+    starts, ends = op.view.formulas("starts") or [], op.view.formulas("ends") or []
+    axes, steps = op.view.ints("axes") or range(len(starts)), op.view.ints("steps") or [1] * len(starts)
+    for at, (start, end, axis, step) in enumerate(zip(starts, ends, axes, steps, strict=True)):
+        if symbolic.is_formula(start) and symbolic.is_formula(end):
+            x = op.Slice(x, [start], [end], [axis], [step])
+            continue
+        is_inside = symbolic.less(start, 0) is False and symbolic.less(x.shape[axis], at_most(end)) is False
+        is_window = step == 1 and symbolic.is_formula(end - start) and symbolic.less(end, start) is False
+        op.require(is_inside and is_window, "the slice may change its size")
+        first = op.Gather(op.tensor(op.view.input_value("starts")).cast(INT64), [at])
+        x = op.Gather(x, first if end - start == 1 else first + positions(op, end - start), axis=axis)
+    return x
+
+
+def _varying_slice(op: Site, value: ir.Value | None) -> NodeView | None:
+    node = None if value is None else value.producer()
+    if node is None or graphs.operator(node) != "Slice" or not is_sized_by_iteration(node, op.facts):
+        return None
+    return NodeView(node, op.facts) if op.target.within(loop_sizes_vary.versions("Loop")) else None
+
+
+@rule("If", error=loop_sizes_vary.error)
+def slice_inside_branches(op: Site, condition: Tensor) -> list[Tensor] | None:
+    """In a loop, moves a Slice of varying size into the branches that alone read it, for `pad-varying-sizes`."""
+    if op.node.graph is op.work.model.graph:
+        return None
+    inner = dict.fromkeys(node for body in branches(op.node) for node in graphs.walk(body))
+    read = dict.fromkeys(x for node in inner for x in node.inputs if x and x.graph is op.node.graph)
+    only_here = [x for x in read if not x.is_graph_output() and inner.keys() >= set(x.consumers())]
+    slices = [view for value in only_here if (view := _varying_slice(op, value))]
+    if not slices:
+        return None
+
+    def with_slices(body: ir.Graph) -> list[Tensor]:
+        copies = {view.node.outputs[0]: op.redo(view)[0].value for view in slices}
+        results = op.inline(body)
+        for node in graphs.walk(op.nodes[len(copies) :]):
+            for at, value in enumerate(node.inputs):
+                if value in copies:
+                    node.replace_input_with(at, copies[value])
+        return results
+
+    then, otherwise = (op.graph(functools.partial(with_slices, body)) for body in branches(op.node))
+    return op.If(condition, then_branch=then, else_branch=otherwise, outputs=len(op.outputs))
+
+
+@rule("If", error=loop_sizes_vary.error, order=-1)
+def slice_after_branches(op: Site, condition: Tensor) -> Tensor | None:
+    """In a loop, an If whose branches only slice one tensor becomes one Slice, between the bounds that it selects."""
+    bodies = branches(op.node)
+    a, b = (_varying_slice(op, body.outputs[0]) if len(body) == len(body.outputs) == 1 else None for body in bodies)
+    if a is None or b is None or a.input_value(0) is not b.input_value(0) or a[1].size != b[1].size:
+        return None
+    op.require(a[1].size and all(a.ints(x) == b.ints(x) for x in ("axes", "steps")), "they slice along other axes")
+    op.require(not any(body.initializers for body in bodies), "the branches hold constants")
+    chosen = op.Reshape(condition, [1])
+    start, end = (op.Where(chosen, *(op.tensor(x.input_value(at)).cast(INT64) for x in (a, b))) for at in (1, 2))
+    return op.Slice(op.tensor(a.input_value(0)), start, end, axes=a.ints("axes"), steps=a.ints("steps"))
+
+
+@rule("Loop", cures=carried_shape_changes)
+def preallocate_carried_value(op: Site, trips: Tensor | None, *, body: ir.Graph) -> list[Tensor]:
+    """Carries a value that Concat extends in a buffer of its final size. The body reads the part written so far.
+
+    Each iteration must add equally many rows, and the Loop needs a trip count. The budget is 268,435,456
+    elements. `pad-varying-sizes` then takes the reads.
+    """
+    pairs = enumerate(zip(body.inputs[2:], body.outputs[1:], strict=False))
+    at = next((at for at, pair in pairs if is_extended(*pair)), None)
+    if at is None:
+        op.decline("no carried value is extended with Concat")
+    op.require(has_trip_count(op.view), "nothing bounds the number of iterations")
+    state, concat = state_of(op), op.tensor(behind_identities(body.outputs[1 + at])).made_by("Concat")
+    assert concat is not None
+    start, steady = state[at][0], steady_shapes(op.view)
+    axis = normal_axis(concat.attr("axis"), start.rank)
+    shapes = [steady.get(x) if x.graph is body else op.facts[x].shape for x in concat.node.inputs[1:] if x]
+    op.require(None not in shapes, "what it appends may change its shape")
+    growth = sum(shape[axis] for shape in shapes if shape)
+    op.require(symbolic.less(0, growth), "an iteration may append nothing")
+    dims, first = list(start.shape), start.shape[axis]
+    dims[axis] = room = trip_count(op) * growth
+    least = symbolic.bounds(symbolic.product(dims))[0]
+    op.require(least <= MAX_BUFFER_ELEMENTS, f"{least:,} elements are past its budget of {MAX_BUFFER_ELEMENTS:,}")
+    buffer = op.Concat(start, full(op, dims, 0, start.dtype), axis=axis)
+    dims[axis] = first + room
+    state[at] = reshape(op, buffer, dims), Fact(start.dtype, dims)
+    first_rows, new_rows, place = op.dims([first]), op.dims([growth]), positions(op, first + room)
+
+    def step(number: Tensor, going: Tensor, _: Tensor, *carried: Tensor) -> list[Tensor]:
+        filled = first_rows + op.Reshape(number, [1]) * new_rows
+        so_far = cut(op, carried[at], 0, filled, axis)
+        condition, *results = op.inline(body, number, going, *carried[:at], so_far, *carried[at + 1 :])
+        extended = behind_identities(results[at].value)
+        new = op.Concat(*map(op.tensor, extended.producer().inputs[1:]), axis=axis)  # type: ignore[union-attr]
+        rows = new if growth == 1 else op.Gather(new, clamp(op, place - filled, 0, new_rows - 1), axis=axis)
+        results[at] = op.Where(unsqueeze(op, place < filled, after=start.rank - 1 - axis), carried[at], rows)
+        return [condition, filled + new_rows, *results]
+
+    length, *results = loop(op, trips, [(first_rows, Fact(INT64, [1])), *state], step)
+    if not runs_to_trip_count(op.view):
+        results[at] = cut(op, results[at], 0, length, axis)
+    return results
