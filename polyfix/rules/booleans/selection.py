@@ -15,6 +15,7 @@ from polyfix.facts.ranges import Range
 from polyfix.facts.view import normal_axis
 from polyfix.rules.booleans.masks import BOOL, HALF_MAX, INT32, as_bool, assume, bounds, known, mask, masks, widen
 from polyfix.targets.booleans import boolean_tensor
+from polyfix.targets.qnn.operators import htp_nan_guard
 
 
 def _blend(chosen: Tensor, a: Tensor, b: Tensor) -> Tensor:
@@ -111,7 +112,7 @@ def remove_nan_guard(op: Site, x: Tensor) -> Tensor | dict[ir.Value, Tensor]:
     return as_bool(op, op.Expand(op.const(0.0), op.Shape(x)))
 
 
-@rule("IsNaN", cures=boolean_tensor, order=1)
+@rule("IsNaN", cures=[boolean_tensor, htp_nan_guard], order=1)
 def guard_masked_rows(op: Site, x: Tensor) -> dict[ir.Value, Tensor] | None:
     """where(isnan(softmax(z)), k, softmax(z)) gives k in the rows where z is all minus infinity, found by ReduceMax.
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
 import onnx_ir as ir
 
 from polyfix.authoring import Grade, Site, Tensor, rule
+from polyfix.rules.booleans.masks import bounds, largest_finite
 from polyfix.rules.support.blocks import clamp
-from polyfix.targets.qnn.operators import htp_missing_operator, htp_single_operand
+from polyfix.targets.qnn.operators import htp_infinity_test, htp_missing_operator, htp_single_operand
 from polyfix.targets.qnn.types import can_be_negative, htp_bool_data, htp_cast, htp_integer_data, htp_integer_mod
 
 # A minimax fit of atanh(erf(x)) / x by a polynomial in x * x, from the highest power down.
@@ -41,6 +43,19 @@ def is_inf_by_comparison(op: Site, x: Tensor, *, detect_negative: int, detect_po
         return x < x
     size = op.Abs(x) if detect_negative and detect_positive else x if detect_positive else -x
     return op.Equal(op.Relu(size), math.inf)
+
+
+@rule("Equal", cures=htp_infinity_test, order=1)
+def compare_with_overflow(op: Site, x: Tensor, infinity: Tensor) -> Tensor:
+    """(x == -inf) = (relu(-x) == inf), and likewise for +inf.
+
+    Where the graph itself brings in the infinity, the test is relu(-x) > 60,000, assuming that no finite value is
+    that large: on the HTP a score that is added to a mask of minus infinity can make it finite again.
+    """
+    size = op.Relu(x if infinity.constant.item() > 0 else -x)
+    if bounds(x).size < math.inf:
+        return op.Equal(size, np.abs(infinity.constant))
+    return size > np.full(infinity.constant.shape, largest_finite(op, x.dtype))
 
 
 @rule("Mod", cures=htp_integer_mod)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+import re
+
 import onnx_ir as ir
 
 from polyfix.facts import NodeView
@@ -19,10 +22,14 @@ _MISSING_NAMES = """
     Acos Acosh AffineGrid Asin Asinh Atanh Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor BlackmanWindow
     CastLike Celu CenterCropPad Col2Im ConvInteger Cosh DFT DeformConv Det DynamicQuantizeLinear EyeLike GlobalLpPool
     HammingWindow HannWindow Hardmax ImageDecoder IsInf Loop MatMulInteger MaxUnpool MelWeightMatrix
-    NegativeLogLikelihoodLoss RNN ReduceL1 ReduceProd ReduceSumSquare ReverseSequence Scan Shrink Sinh
+    NegativeLogLikelihoodLoss RNN ReduceL1 ReduceProd ReduceSumSquare Scan Shrink Sinh
     SoftmaxCrossEntropyLoss Softsign TensorScatter TfIdfVectorizer Trilu
 """
 _MISSING = frozenset(_MISSING_NAMES.split())
+_CONTRIB = {
+    *("DequantizeLinear", "FusedMatMul", "GatherBlockQuantized", "Gelu", "MatMulNBits", "QuantizeLinear", "QuickGelu"),
+    "SimplifiedLayerNormalization",
+}
 _HALF_ROOT = 255
 
 
@@ -36,7 +43,10 @@ def htp_missing_operator(node: NodeView) -> bool:
     """The HTP does not have this operator."""
     if node.operator == "Erf":
         return not is_in_fused_gelu(node)
-    return node.operator in _MISSING or (not node.node.domain and (first_opset(node.operator) or 0) > _NEWEST_OPSET)
+    if node.node.domain or node.signature is None:
+        return node.node.op_type not in _CONTRIB and node.node.op_identifier() not in node.facts.model.functions
+    is_listed = node.operator in _MISSING or re.search("Sequence|Optional|String", node.operator) is not None
+    return is_listed or (first_opset(node.operator) or 0) > _NEWEST_OPSET
 
 
 @htp_limit("Max", "Mean", "Min", "Sum", error="QNN EP requires Max to have at least 2 inputs.")
@@ -178,12 +188,33 @@ def htp_pool_mode(node: NodeView) -> bool:
 @htp_limit("AveragePool", misread=True, advice="Export it without padding.")
 def htp_padded_average(node: NodeView) -> bool:
     """AveragePool gives wrong values, or crashes, where its window reaches past the data."""
-    kernel = node.attr("kernel_shape")
-    axes = zip(
-        node[0].dims[2:], node.outputs[0].dims[2:], kernel, node.attr("strides") or [1] * len(kernel), strict=True
-    )
-    spares = [size - (count - 1) * stride - extent for size, count, extent, stride in axes]
-    return any(node.attr("pads") or ()) or any(isinstance(spare, int) and spare < 0 for spare in spares)
+    kernel, is_same = node.attr("kernel_shape"), node.attr("auto_pad").startswith("SAME")
+    if any(node.attr("pads") or ()) or (is_same and max(kernel) > 1):
+        return True
+    axes = zip(node[0].dims[2:], kernel, node.attr("strides") or [1] * len(kernel), strict=True)
+    spares = (isinstance(size, int) and (size - extent) % stride for size, extent, stride in axes)
+    return bool(node.attr("ceil_mode")) and any(spares)
+
+
+@htp_limit("Equal", misread=True)
+def htp_infinity_test(node: NodeView) -> bool:
+    """What has overflowed on the HTP does not equal infinity, unless it has passed a Relu."""
+    value, other = node.input_value(0), node[1]
+    if value is None or other.size != 1 or not other.is_constant or other.value not in (math.inf, -math.inf):
+        return False
+    source = value.producer()
+    return source is None or source.op_type != "Relu"
+
+
+@htp_limit("IsNaN", misread=True)
+def htp_nan_guard(node: NodeView) -> bool:
+    """Softmax gives no NaN on the HTP for a row that is all minus infinity, so the guard behind it misses that row."""
+    value = node.input_value(0)
+    source = None if value is None else value.producer()
+    if source is None or source.op_type != "Softmax" or source.inputs[0] is None:
+        return False
+    scores = range_of(source.inputs[0], node.facts)
+    return scores.lo == -math.inf and not scores.nan
 
 
 @htp_limit(

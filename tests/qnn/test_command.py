@@ -1,0 +1,46 @@
+"""The QNN HTP target from the command line, with the real simulator."""
+
+import pytest
+from command import FAST, polygraphy, sanitize, saved
+
+HTP = ("--target", "qnn-htp")
+DYNAMIC = "(float[B,4] x) => (float[B,4] y) { y = Relu(x) }"
+LAYER_NORM = """(float[1,4,16] x) => (float[1,4,16] y) <float two = {2}, float eps = {1e-12}> {
+    m = ReduceMean<axes=[-1]>(x)  d = Sub(x, m)  p = Pow(d, two)  v = ReduceMean<axes=[-1]>(p)
+    e = Add(v, eps)  s = Sqrt(e)  y = Div(d, s) }"""
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out.onnx"
+
+
+def test_a_dynamic_dimension_names_the_flag(tmp_path, out):
+    model = saved(DYNAMIC, tmp_path / "in.onnx")
+    finished = sanitize(model, out, *HTP, *FAST)
+    assert finished.status == 3
+    assert "--override-input-shapes x:[N,4]" in " ".join(finished.text.split())
+    finished = sanitize(model, out, *HTP, "--override-input-shapes", "x:[2,4]")
+    assert finished.status == 0
+    assert "the simulator gave a relative error" in " ".join(finished.text.split())
+
+
+def test_a_refusal_that_no_table_knows_names_its_node(tmp_path, out):
+    text = """(float[4] x) => (float[4] y) <float low = {2}, float high = {1}>
+        { r = Relu(x)  [upside_down] y = Clip(r, low, high) }"""
+    finished = sanitize(saved(text, tmp_path / "in.onnx"), out, *HTP)
+    assert finished.status == 3
+    assert "upside_down" in finished.text
+
+
+def test_wrong_numbers_on_the_simulator_write_nothing(tmp_path, out):
+    text = "(float[8] x) => (float[8] y) { [square] s = Mul(x, x)  y = Sqrt(s) }"
+    finished = sanitize(saved(text, tmp_path / "in.onnx"), out, *HTP, "--val-range", "[500,900]")
+    assert (finished.status, out.exists()) == (1, False)
+    assert "On the HTP simulator" in " ".join(finished.text.split())
+
+
+def test_run_passes_only_with_polyfix(tmp_path):
+    command = ("run", saved(LAYER_NORM, tmp_path / "in.onnx", 13), "--qnn", "--onnxrt", "--val-range", "[-900,900]")
+    assert polygraphy(*command, "--compare", "polyfix").status == 1
+    assert polygraphy(*command, "--polyfix").status == 0

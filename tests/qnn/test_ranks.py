@@ -1,0 +1,67 @@
+"""Random operators on six or seven axes keep their values, and leave no tensor of more than five."""
+
+import math
+
+import numpy as np
+from harness import assert_same_outputs, parse, rewrite
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+
+def vector(name, items):
+    return f"int64[{len(items)}] {name} = {{{','.join(map(str, items))}}}"
+
+
+def step(operator, dims, rng):
+    """Constants, and nodes that make `y` of `a` (of shape `dims`) and `b` (which broadcasts to it)."""
+    rank, axis = len(dims), int(rng.integers(-len(dims), len(dims)))
+    axes = rng.permutation(rank)[: rng.integers(1, 4)]
+    steps = rng.choice([1, 2], len(axes))
+    return {
+        "Transpose": ([], f"y = Transpose<perm={rng.permutation(rank).tolist()}>(a)"),
+        "Where": ([], "c = Less(a, b)  t = Tanh(a)  y = Where(c, b, t)"),
+        "Expand": ([vector("k", dims)], "y = Expand(b, k)"),
+        "Tile": ([vector("k", rng.integers(1, 3, rank))], "y = Tile(b, k)"),
+        "Softmax": ([], f"y = Softmax<axis={axis}>(a)"),
+        "ArgMax": ([], f"i = ArgMax<axis={axis}, keepdims={axis % 2}>(a)  y = Cast<to=1>(i)"),
+        "CumSum": ([f"int64 k = {{{axis}}}"], "y = CumSum(a, k)"),
+        "Gather": (["int64[2,1] k = {0,-1}"], f"y = Gather<axis={axis}>(a, k)"),
+        "Split": (
+            [vector("k", [dims[axis]] * 2)],
+            f"c = Concat<axis={axis}>(a, a)  p, q = Split<axis={axis}>(c, k)  y = Mul(p, q)",
+        ),
+        "TopK": ([vector("k", [1])], f"y, i = TopK<axis={axis}>(a, k)"),
+        "ReduceSum": ([vector("k", axes)], f"y = ReduceSum<keepdims={axis % 2}>(a, k)"),
+        "Slice": (
+            [vector("k", axes), vector("s", -steps), vector("e", steps + 9), vector("by", steps)],
+            "y = Slice(a, s, e, k, by)",
+        ),
+        "Pad": (
+            [vector("k", rng.integers(0, 2, 2 * rank))],
+            f'y = Pad<mode="{rng.choice(["constant", "edge"])}">(a, k)',
+        ),
+        "MatMul": (
+            [vector("k", dims[-2:])],
+            f"e = Expand(b, k)  t = Transpose<perm={[*range(rank - 2), rank - 1, rank - 2]}>(e)  y = MatMul(a, t)",
+        ),
+    }[operator]
+
+
+OPERATORS = "Transpose Where Expand Tile Softmax ArgMax CumSum Gather Split TopK ReduceSum Slice Pad MatMul"
+
+
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@given(st.sampled_from(OPERATORS.split()), st.integers(0, 9999))
+def test_random_operators_on_many_axes(operator, seed):
+    rng = np.random.default_rng(seed)
+    dims = rng.choice([1, 2, 2, 3], rng.integers(6, 8)).tolist()
+    other = [dim if rng.random() < 0.5 else 1 for dim in dims]
+    constants, body = step(operator, dims, rng)
+    constants += [vector("one", dims), vector("other", other), vector("flat", [-1])]
+    original = parse(f"""(float[{math.prod(dims)}] x, float[{math.prod(other)}] z) => (float[?] out)
+        <{", ".join(constants)}> {{ a = Reshape(x, one)  b = Reshape(z, other)  {body}  out = Reshape(y, flat) }}""")
+    result = rewrite(original, "qnn-htp")
+    assert result.blockers == []
+    assert max(result.work.facts[value].rank for node in result.work.model.graph for value in node.outputs) <= 5
+    feed = {name: rng.random(math.prod(shape), np.float32) for name, shape in (("x", dims), ("z", other))}
+    assert_same_outputs(original, result.model, [feed])
