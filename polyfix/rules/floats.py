@@ -13,7 +13,10 @@ from polyfix.authoring import Builder, Change, Grade, Site, Stage, Tensor, Works
 from polyfix.facts import NodeView
 from polyfix.rules.support import retyping
 from polyfix.rules.support.retyping import Group
+<<<<<<< Updated upstream
 from polyfix.targets.limits import ANY, TENSORRT
+=======
+>>>>>>> Stashed changes
 from polyfix.targets.tensorrt.operators import missing_operator
 from polyfix.targets.tensorrt.types import (
     bfloat16_data,
@@ -55,14 +58,14 @@ def narrow_double(work: Workspace) -> Iterator[Change]:
     number that would become 0, keeps all the tensors linked to it in DOUBLE, as blockers.
     For TensorRT-RTX the model stays in DOUBLE, and the parser narrows it, unless `--enable` names this rule.
     """
-    if work.target.within("trt") or "narrow-double" in work.options.enable:
+    if work.target.within("trt qnn") or "narrow-double" in work.options.enable:
         yield from _into_float(work, T.DOUBLE)
 
 
 @model_rule(Stage.AFTER, cures=missing_bfloat16, grade=Grade.ROUNDING, tolerance=2**-6, order=-58)
 def widen_bfloat16(work: Workspace) -> Iterator[Change]:
     """Turns BFLOAT16 into FLOAT, inputs and outputs included. Results are no longer rounded to 8 bits."""
-    if work.target.within("trt<9"):
+    if work.target.within("trt<9 qnn"):
         yield from _into_float(work, T.BFLOAT16)
 
 
@@ -87,7 +90,11 @@ def widen_small_floats(work: Workspace) -> Iterator[Change]:
     It rounds to the nearest multiple of the type's step at that magnitude, ties to even, and follows
     `saturate` and `round_mode`. Tensors that are linked to QuantizeLinear or DequantizeLinear stay as they are.
     """
+<<<<<<< Updated upstream
     for dtype in sorted(_SMALL & work.facts.types()) if work.target.within(TENSORRT) else ():
+=======
+    for dtype in sorted(work.facts.types() & _SMALL):
+>>>>>>> Stashed changes
         if chosen := [group for group in retyping.groups(work, dtype) if all(map(_only_moves, group.views))]:
             for group in chosen:
                 yield from retyping.carry(work, group, T.FLOAT, functools.partial(_mend, dtype=dtype))

@@ -11,7 +11,7 @@ from polyfix.authoring import Builder, Change, Site, Stage, Tensor, Workspace, m
 from polyfix.facts import NodeView
 from polyfix.rules.support import retyping
 from polyfix.rules.support.retyping import Group
-from polyfix.targets.limits import TENSORRT
+from polyfix.targets.qnn.types import htp_missing_type
 from polyfix.targets.tensorrt.types import (
     cast_of_quantized_type,
     int8_arithmetic,
@@ -22,7 +22,7 @@ from polyfix.targets.tensorrt.types import (
 )
 
 T = ir.DataType
-_LIMITS = (missing_type, cast_of_quantized_type, uint8_inside, int8_constant, int8_arithmetic)
+_LIMITS = (missing_type, cast_of_quantized_type, uint8_inside, int8_constant, int8_arithmetic, htp_missing_type)
 _CARRIERS = dict.fromkeys((T.INT2, T.UINT2, T.INT4, T.UINT4, T.INT8, T.UINT8, T.INT16, T.UINT16), T.INT32) | {
     T.UINT32: T.INT64,
     T.UINT64: T.INT64,
@@ -51,9 +51,13 @@ def widen_integers(work: Workspace) -> Iterator[Change]:
     there. TensorRT 8.6 has nothing to hold UINT32 and UINT64. Tensors that are linked to a quantizing
     operator, a plugin or an operator whose rounding ONNX leaves open (linear Resize) stay as they are.
     """
+<<<<<<< Updated upstream
     if not work.target.within(TENSORRT):
         return
     for dtype in sorted(_CARRIERS.keys() & work.facts.types()):
+=======
+    for dtype in sorted(work.facts.types() & _CARRIERS.keys()):
+>>>>>>> Stashed changes
         if _CARRIERS[dtype] == T.INT64 and work.target.within("trt<9"):
             continue
         chosen = [group for group in retyping.groups(work, dtype) if _needs_widening(work, group)]
@@ -62,7 +66,7 @@ def widen_integers(work: Workspace) -> Iterator[Change]:
         elif chosen:
             for group in chosen:
                 carrier = T.FLOAT if dtype == T.UINT8 and all(map(_is_selecting, group.views)) else _CARRIERS[dtype]
-                keep = dtype == T.UINT8 or (dtype == T.INT8 and not work.target.within("trt<10"))
+                keep = dtype == T.UINT8 or (dtype == T.INT8 and not work.target.within("trt<10 qnn"))
                 mend = functools.partial(_mend, dtype=dtype, carrier=carrier)
                 yield from retyping.carry(work, group, carrier, mend, keep_ports=keep)
             work.learn()

@@ -1,5 +1,6 @@
 """The QNN HTP target from the command line, with the real simulator."""
 
+import onnx
 import pytest
 from command import FAST, polygraphy, sanitize, saved
 
@@ -44,3 +45,10 @@ def test_run_passes_only_with_polyfix(tmp_path):
     command = ("run", saved(LAYER_NORM, tmp_path / "in.onnx", 13), "--qnn", "--onnxrt", "--val-range", "[-900,900]")
     assert polygraphy(*command, "--compare", "polyfix").status == 1
     assert polygraphy(*command, "--polyfix").status == 0
+
+
+def test_types_that_the_htp_lacks_are_widened(tmp_path, out):
+    text = "(uint8[2,3] x, double[2] w) => (double[3,2] y) { t = Transpose(x)  d = Cast<to=11>(t)  y = Mul(d, w) }"
+    assert sanitize(saved(text, tmp_path / "in.onnx"), out, *HTP).status == 0
+    types = [port.type.tensor_type.elem_type for port in onnx.load(out).graph.input]
+    assert types == [onnx.TensorProto.UINT8, onnx.TensorProto.FLOAT]
