@@ -29,12 +29,16 @@ def run(model: onnx.ModelProto, feed: dict) -> np.ndarray:
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)[0].astype(np.float64)
 
 
+def cosine(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """It is 0 for a vector of zeros."""
+    return (a * b).sum(-1) / np.maximum(np.linalg.norm(a, axis=-1) * np.linalg.norm(b, axis=-1), 1e-30)
+
+
 def accuracy(want: np.ndarray, got: np.ndarray) -> str:
-    """The lowest cosine of any one token, padding included."""
+    """Two cells: the cosine of the whole output, and the lowest of any one token, padding included."""
     if bad := np.count_nonzero(~np.isfinite(got)):
-        return f"{bad / got.size:.0%} NaN or infinite"
-    norms = np.linalg.norm(want, axis=-1) * np.linalg.norm(got, axis=-1)
-    return f"{((want * got).sum(-1) / np.maximum(norms, 1e-30)).min():.6f}"
+        return f"{bad / got.size:.0%} NaN or infinite | -"
+    return f"{cosine(want.ravel(), got.ravel()):.6f} | {cosine(want, got).min():.6f}"
 
 
 def builds(model: onnx.ModelProto, feed: dict) -> bool:
@@ -54,7 +58,7 @@ def by_onnxruntime(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def main(paths: list[Path]) -> None:
-    print("| Model | Converter | Size | Casts | Lowest cosine | Builds |\n|---|---|---|---|---|---|")
+    print("| Model | Converter | Size | Casts | Cosine | Worst token | Builds |\n|---|---|---|---|---|---|---|")
     for path in paths:
         feed = dict(np.load(path.with_suffix(".npz")))
         want = run(onnx.load(path), feed)

@@ -11,11 +11,12 @@ import onnx_ir as ir
 from polyfix import graphs
 from polyfix.authoring import Workspace
 from polyfix.checks.child import ChildError
+from polyfix.engine import Rewriter
 from polyfix.fp16 import patterns, probes
 from polyfix.fp16.convert import converted
 from polyfix.fp16.cut import half_units
 from polyfix.fp16.trials import Trials
-from polyfix.fp16.units import Layout, Reason, Unit, Why
+from polyfix.fp16.units import CASTS, Layout, Reason, Unit, Why
 from polyfix.progress import Progress
 from polyfix.report import Check, Fix, Outcome
 from polyfix.report.record import Kept, OutputError
@@ -53,20 +54,19 @@ def convert(work: Workspace, trials: Trials | None, progress: Progress) -> Conve
     check = Check("fp16", Outcome.NOT_RUN, f"Not compared in FP16. {basis}")
     if trials and half and work.options.verify:
         progress.step("Comparing the outputs, with each FP16 tensor rounded")
-        if fault := trials.fault(converted(layout, half, _explained(layout, kept, half))):
-            half = _search(layout, kept, half, trials, work.options.timeout, progress)
+        if fault := trials.fault(_built(work, layout, kept, half)):
+            half = _search(work, layout, kept, half, trials, progress)
             basis += f" {count(trials.count, 'trial')} moved more to FP32, since at first {fault}."
         detail = f"With each FP16 tensor rounded, the relative error is at most {trials.error:.2g}. {basis}"
         check = Check("fp16", Outcome.PASSED, detail)
-    reasons = _explained(layout, kept, half)
-    listed = _listed(reasons)
+    listed = _listed(_explained(layout, kept, half))
     if not half:
         ending = f" {basis}" if trials and trials.count else ""
         return Conversion(
             work.model, None, listed, Check("fp16", Outcome.NOT_RUN, f"Nothing was converted.{ending}"), []
         )
     fix = Fix(RULE, "within rounding", "", detail=_summary(layout, half))
-    return Conversion(converted(layout, half, reasons), fix, listed, check, trials.outputs if trials else [])
+    return Conversion(_built(work, layout, kept, half), fix, listed, check, trials.outputs if trials else [])
 
 
 _MADE_UP = "Ranges were measured on made-up data; --load-inputs gives real data, which can be larger."
@@ -76,8 +76,15 @@ def _explained(layout: Layout, kept: dict[Unit, Why], half: set[Unit]) -> dict[U
     return {unit: kept.get(unit, Why(Reason.CASTS)) for unit in layout.units if unit not in half}
 
 
+def _built(work: Workspace, layout: Layout, kept: dict[Unit, Why], half: set[Unit]) -> ir.Model:
+    """The rules then merge the new casts with the model's own, as a second run would."""
+    model = converted(layout, half, _explained(layout, kept, half))
+    Rewriter(Workspace(model, work.target, work.options, work.profiles, work.plugins.loaded)).rewrite()
+    return model
+
+
 def _search(
-    layout: Layout, kept: dict[Unit, Why], hoped: set[Unit], trials: Trials, seconds: float, progress: Progress
+    work: Workspace, layout: Layout, kept: dict[Unit, Why], hoped: set[Unit], trials: Trials, progress: Progress
 ) -> set[Unit]:
     """From all in FP32, convert each stretch of nodes that passes, and halve each that does not. Adds to `kept`.
 
@@ -85,18 +92,19 @@ def _search(
     """
     suspects = [unit for unit in layout.units if unit in hoped and (unit.is_heavy or not unit.moves)]
     kept.update({unit: Why(Reason.CASTS) for unit in layout.units if unit not in hoped and unit not in kept})
-    doubted, half, deadline = set(suspects), set[Unit](), time.monotonic() + seconds
+    doubted, half, deadline = set(suspects), set[Unit](), time.monotonic() + work.options.timeout
     stretches = deque(_halves(suspects))
     while stretches and trials.count < MAX_TRIALS and time.monotonic() < deadline:
         stretch = stretches.popleft()
         candidate = half_units(layout, kept.keys() | doubted.difference(stretch))
         if candidate != half:
             progress.step(f"Looking for the nodes that lose accuracy: trial {trials.count + 1} of at most {MAX_TRIALS}")
-            if trials.fault(converted(layout, candidate, _explained(layout, kept, candidate))):
+            if trials.fault(_built(work, layout, kept, candidate)):
                 stretches += _halves(stretch)
                 continue
         half = candidate
         doubted.difference_update(stretch)
+        kept.update({unit: Why(Reason.CASTS) for unit in stretch if unit not in half})  # untried, so it must not follow
     untried = {unit for stretch in stretches for unit in stretch}
     for unit in doubted:
         kept[unit] = Why(Reason.ACCURACY, "The search ended before it was tried alone." * (unit in untried))
@@ -110,7 +118,7 @@ def _halves(units: list[Unit]) -> list[list[Unit]]:
 def _listed(reasons: dict[Unit, Why]) -> list[Kept]:
     """Once for each node, also if several values pass through it."""
     by_node = {unit.node: why for unit, why in reversed(reasons.items())}
-    nodes = dict.fromkeys(unit.node for unit in reasons)
+    nodes = dict.fromkeys(u.node for u, why in reasons.items() if u.operator not in CASTS or why.reason != Reason.CASTS)
     return [Kept(graphs.label(n), graphs.operator(n), by_node[n].reason.value, by_node[n].detail) for n in nodes]
 
 

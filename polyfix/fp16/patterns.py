@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Iterable
 
@@ -20,8 +21,9 @@ _CHUNK = 2**22
 
 _NORMS = {"GroupNormalization", "InstanceNormalization", "LayerNormalization", "LpNormalization", "LRN"}
 _NORMS |= {"GlobalLpPool", "LpPool", "MeanVarianceNormalization", "RMSNormalization", "ReduceL2", "ReduceSumSquare"}
-_SUMS = {"GlobalAveragePool", "ReduceL1", "ReduceLogSum", "ReduceLogSumExp", "ReduceMean", "ReduceProd", "ReduceSum"}
-_RUNNING = {"CumProd", "CumSum"}
+_SUMS = {"GlobalAveragePool", "ReduceL1", "ReduceMean", "ReduceSum"}
+_GROWING = {"Cosh", "CumProd", "Exp", "ReduceProd", "Sinh"}
+_LOGARITHMS = {"Log", "ReduceLogSum", "ReduceLogSumExp"}
 # What is too large before these is too large after them.
 _CARRYING = {"Abs", "Add", "Clip", "Div", "LogSoftmax", "Max", "Mean", "Min", "Mul", "Neg", "ReduceMax", "ReduceMin"}
 _CARRYING |= {"ScatterElements", "ScatterND", "Sub", "Sum"}
@@ -43,12 +45,10 @@ def peak(tensor: ir.TensorProtocol) -> float:
 
 
 def release(tensor: ir.TensorProtocol) -> None:
-    """Unmap large weights. A fact may still hold the array of small ones."""
-    if isinstance(tensor, ir.ExternalTensor) and tensor.raw is not None:
-        try:
+    """Unmap weights on disk, unless a fact still holds their array."""
+    if isinstance(tensor, ir.ExternalTensor):
+        with contextlib.suppress(BufferError):
             tensor.release()
-        except BufferError:
-            return
 
 
 def known(layout: Layout) -> dict[Unit, Why]:
@@ -56,6 +56,7 @@ def known(layout: Layout) -> dict[Unit, Why]:
     found.quantization()
     found.norms()
     found.constants()
+    found.given_masks()
     found.sums()
     found.exponentials()
     found.positions()
@@ -148,6 +149,24 @@ class _Patterns:
         self._forward(large, self._carries)
         self._until_applied(guarded)
 
+    def given_masks(self) -> None:
+        """An input that is added to scores just before Softmax is a mask, whatever the data at hand holds."""
+        masks = []
+        for softmax in (unit for unit in self._units if unit.operator in ("Attention", "LogSoftmax", "Softmax")):
+            terms = [value for value in softmax.node.inputs[3:4] if value is not None]
+            if not terms and softmax.inputs and (add := self._layout.writer.get(self._source(softmax.inputs[0]))):
+                terms = add.inputs if add.operator == "Add" else []
+            for value in map(self._source, terms):
+                if value.is_graph_input() and value.graph is self._layout.model.graph and not value.is_initializer():
+                    masks.append((value, Why(Reason.MASK, f"The input '{value.name}' can hold one, as a mask.")))
+        self._forward(masks, self._carries)
+
+    def _source(self, value: ir.Value) -> ir.Value:
+        """The value before it was only rearranged."""
+        while (unit := self._layout.writer.get(value)) and unit.moves and len(unit.inputs) == 1:
+            value = unit.inputs[0]
+        return value
+
     def _least_divisor(self, value: ir.Value) -> float | None:
         """The smallest element other than 0, if the constant is a divisor or a variance."""
         places = {(graphs.operator(node), position) for node, position in value.uses()}
@@ -184,7 +203,7 @@ class _Patterns:
     def sums(self) -> None:
         totals = []
         for unit in self._units:
-            if unit.operator in _SUMS | _RUNNING and unit.reads and (terms := _terms(unit)) > LONG_SUM:
+            if unit.operator in (*_SUMS, "CumSum") and unit.reads and (terms := _terms(unit)) > LONG_SUM:
                 why = Why(Reason.SUM, "Its length is dynamic." if terms == math.inf else f"It has {terms:,} terms.")
                 self._keep(unit, why)
                 totals += [(value, why) for value in unit.writes if unit.operator in ("ReduceSum", "ReduceL1")]
@@ -193,12 +212,12 @@ class _Patterns:
     def exponentials(self) -> None:
         """exp(12) is infinite in FP16, and so is the logarithm of a probability that rounds to 0."""
         why, seen = Why(Reason.EXPONENTIAL), set[Unit]()
-        powers = [unit for unit in self._units if unit.operator in ("Cosh", "Exp", "Sinh")]
+        powers = [unit for unit in self._units if unit.operator in _GROWING]
         for unit in powers:
             self._keep(unit, why)
-        self._until_applied(((value, why) for unit in powers for value in unit.writes), ["Log"])
+        self._until_applied(((value, why) for unit in powers for value in unit.writes), _LOGARITHMS)
         for unit in self._units:
-            if unit.operator == "Log":
+            if unit.operator in _LOGARITHMS:
                 self._keep(unit, why)
                 self._backward(unit.inputs, why, seen)
 
@@ -247,7 +266,7 @@ def _terms(unit: Unit) -> float:
     try:
         dims = unit.view[0].dims
         every = range(2 * (unit.operator == "GlobalAveragePool"), len(dims))
-        sizes = [dims[axis] for axis in unit.view.ints("axis" if unit.operator in _RUNNING else "axes") or every]
+        sizes = [dims[axis] for axis in unit.view.ints("axis" if unit.operator == "CumSum" else "axes") or every]
     except (Unknown, IndexError):
         return math.inf
     return math.prod(size if isinstance(size, int) else math.inf for size in sizes)

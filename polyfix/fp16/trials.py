@@ -23,6 +23,9 @@ from polyfix.report.tally import Tally
 
 # Of the norm of each output, in each run. That is a cosine of at least 0.99995.
 MAX_ERROR = 0.01
+# Of the norm of each row, such as one token's vector, or of the usual norm if that is larger.
+MAX_ROW_ERROR = 0.03
+_SHORTEST_ROW = 32
 
 
 class Trials:
@@ -84,4 +87,16 @@ def _distance(want: Any, got: Any) -> tuple[float, str]:
     size = float(np.abs(want[np.isfinite(want)]).max(initial=0))
     scale = size if 0 < size < 1 else 1  # so that an output does not pass merely by being small
     found = agreement(want.astype(np.float64) / scale, got.astype(np.float64) / scale)
-    return found.error, found.fault or (f"the relative error is {found.error:.2g}" if found.error > MAX_ERROR else "")
+    if found.fault or found.error > MAX_ERROR:
+        return found.error, found.fault or f"the relative error is {found.error:.2g}"
+    worst = _row_error(want, got)
+    return found.error, f"the relative error of one row is {worst:.2g}" if worst > MAX_ROW_ERROR else ""
+
+
+def _row_error(want: np.ndarray, got: np.ndarray) -> float:
+    if not want.size or want.ndim < 2 or want.shape[-1] < _SHORTEST_ROW:
+        return 0
+    a, b = (np.where(np.isfinite(want), x, 0).astype(np.float64) for x in (want, got))
+    norms = np.linalg.norm(a, axis=-1)
+    usual = np.sqrt(np.mean(np.square(norms)))
+    return float(np.max(np.linalg.norm(a - b, axis=-1) / np.maximum(norms, usual))) if usual else 0

@@ -14,6 +14,7 @@ from polyfix import graphs
 from polyfix.authoring import Workspace
 from polyfix.facts import Fact, NodeView
 from polyfix.rules.support.retyping import MOVING, holds_containers
+from polyfix.targets.limits import TENSORRT
 
 FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 # A node that stays in FP32 has its reason under this key, so that a second run leaves it alone.
@@ -38,7 +39,7 @@ class Reason(enum.StrEnum):
     TINY = "a constant too small for FP16"
     NORM = "normalization"
     SUM = "a long sum"
-    EXPONENTIAL = "exponential or logarithm"
+    EXPONENTIAL = "exponential, product or logarithm"
     OVERFLOW = "measured values too large"
     UNDERFLOW = "measured values too small"
     UNREACHED = "not reached by the data"
@@ -111,7 +112,7 @@ class Layout:
     """The units in the order of execution, and who reads and writes each FLOAT value."""
 
     def __init__(self, work: Workspace) -> None:
-        self.model, self.facts, self._limits = work.model, work.learn(), work.limits
+        self.model, self.facts, self._limits, self._target = work.model, work.learn(), work.limits, work.target
         self.units = list(self._units(work.model.graph))
         self.writer = {value: unit for unit in self.units for value in unit.writes}
         self.owner = {read: unit for unit in self.units for read in unit.reads}
@@ -154,9 +155,12 @@ class Layout:
             return None
         obstacle = _obstacle(view, reads, writes)
         if obstacle is None:
-            reads = [read for read in reads if _input_follows(view, read.position)]
-            writes = [value for value in writes if _output_follows(view, value)]
-            obstacle = self._refusal(view, reads) if reads or writes else "ONNX defines it for FP32 only."
+            inputs = [read for read in reads if _input_follows(view, read.position)]
+            outputs = [value for value in writes if _output_follows(view, value)]
+            if not (inputs or outputs) and any(fact is not None and fact.dtype is HALF for fact in view.inputs):
+                return None
+            obstacle = self._refusal(view, inputs) if inputs or outputs else "ONNX defines it for FP32 only."
+            reads, writes = (reads, writes) if obstacle else (inputs, outputs)
         unit = Unit(view, reads, writes, view.operator in _MOVING)
         unit.obstacle = None if obstacle is None else Why(Reason.OPERATOR, obstacle)
         unit.is_heavy = (view.operator in _HEAVY and not _is_outer_product(view)) or any(
@@ -166,6 +170,10 @@ class Layout:
 
     def _refusal(self, view: NodeView, reads: list[Read]) -> str | None:
         """A limit of the target that the node would be over in FP16 only."""
+        if self._target.within(TENSORRT) and view.operator == "TensorScatter":
+            return "TensorRT takes the cache only straight from an input, with no cast between."
+        if self._target.within(TENSORRT) and view.input("sequence_lens") is not None and view.operator in _HEAVY:
+            return "TensorRT's parser pads by `sequence_lens` with FP32 zeros, and refuses FP16 beside them."
         inputs = list(view.inputs)
         for read in reads:
             inputs[read.position] = Fact(HALF, view[read.position].shape)

@@ -1,8 +1,18 @@
-"""The name and the description of `--fp16`. It has to run the model, so `polyfix/fp16/` does the work."""
+"""Models that mix FP16 and FP32."""
 
 from __future__ import annotations
 
-from polyfix.authoring import Grade, rule
+from polyfix.authoring import Grade, Site, Tensor, rule
+from polyfix.targets.tensorrt.mixed_precision import widened_recurrent_input
+
+
+@rule("GRU", "LSTM", "RNN", cures=widened_recurrent_input)
+def separate_cast_from_recurrence(op: Site, x: Tensor) -> list[Tensor]:
+    """Feeds the layer max(x, x), which is x, and which the builder does not merge with the Cast."""
+    return op.same(X=op.Max(x, x))
+
+
+# The next one has to run the model, so polyfix/fp16/ does its work. It stands here for its name and docs.
 
 
 @rule(grade=Grade.ROUNDING)

@@ -1,0 +1,83 @@
+"""`--fp16` from the command line and from Python."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from command import polygraphy, sanitize
+from fp16.halving import run_rounded
+from harness import parse, runner
+
+import polyfix
+
+TEXT = """(float[2,64] x) => (float[2,64] y) <float big = {1e5}> {
+    a = MatMul(x, v)  up = Mul(a, big)  b = LpNormalization(up)  y = MatMul(b, w) }"""
+
+
+@pytest.fixture
+def model():
+    proto, rng = parse(TEXT), np.random.default_rng(0)
+    proto.graph.initializer.extend(onnx.numpy_helper.from_array(np.float32(rng.normal(size=(64, 64))), n) for n in "vw")
+    proto.graph.node[1].name = "<b>up</b>"
+    return proto
+
+
+def weight_types(proto):
+    return {tensor.data_type for tensor in proto.graph.initializer if tensor.name in "vw"}
+
+
+def test_each_report_lists_what_stays_and_external_weights_stay_external(model, tmp_path):
+    feed = {"x": np.ones((2, 64), np.float32)}
+    (want,) = runner(model)(feed)
+    onnx.save(model, source := tmp_path / "in.onnx", save_as_external_data=True, location="in.data")
+    reports = ("--report", tmp_path / "r.json", "--report", tmp_path / "r.html")
+    done = sanitize(source, tmp_path / "out.onnx", "--fp16", "--target", "trt-rtx", *reports)
+    assert done.status == 0, done.text
+    assert "2 nodes kept in FP32" in done.text and "Mul '<b>up</b>': 'big' holds 1e+05." in done.text
+    assert "FP16: passed" in done.text and "built an engine" in done.text
+    assert [(k["node"], k["reason"]) for k in json.loads((tmp_path / "r.json").read_text())["kept_in_fp32"]] == [
+        ("<b>up</b>", "a constant too large for FP16"),
+        ("b", "normalization"),
+    ]
+    page = (tmp_path / "r.html").read_text()
+    assert "a constant too large for FP16" in page and "&lt;b&gt;up" in page and "<b>up" not in page
+    assert {p.name for p in tmp_path.iterdir()} == {
+        "in.onnx",
+        "in.data",
+        "out.onnx",
+        "out.onnx.data",
+        "r.json",
+        "r.html",
+    }
+    assert (tmp_path / "out.onnx.data").stat().st_size == 2 * 64 * 64 * 2
+    np.testing.assert_allclose(run_rounded(onnx.load(tmp_path / "out.onnx"), feed)[0], want, atol=5e-3)
+
+
+def test_without_verification_ranges_are_measured_and_no_comparison_is_claimed(model):
+    data = [{"x": np.full((2, 64), 5e4, np.float32)}]
+    report = polyfix.fix(model, fp16=True, verify=False, check="none", data=data).report
+    assert {kept.node: kept.reason for kept in report.kept_in_fp32}["a"] == "measured values too large"
+    assert [check.outcome for check in report.checks if check.name == "fp16"] == ["not run"]
+
+
+def test_a_model_that_cannot_run_is_converted_by_patterns_and_says_so(model):
+    model.graph.node[2].op_type, model.graph.node[2].domain = "Mystery", "custom"
+    model.opset_import.add(domain="custom", version=1)
+    model.graph.value_info.append(onnx.helper.make_tensor_value_info("b", onnx.TensorProto.FLOAT, [2, 64]))
+    result = polyfix.fix(model, fp16=True, check="none")
+    assert weight_types(result.model) == {onnx.TensorProto.FLOAT16}
+    assert {kept.node: kept.reason for kept in result.report.kept_in_fp32}["b"] == "no FP16 form"
+    assert any("NOT measured" in check.detail for check in result.report.checks)
+
+
+def test_the_rule_can_be_switched_off(model):
+    result = polyfix.fix(model, fp16=True, disable=["convert-to-fp16"], verify=False, check="none")
+    assert weight_types(result.model) == {onnx.TensorProto.FLOAT}
+
+
+def test_convert_takes_the_flag(model, tmp_path):
+    onnx.save(model, source := tmp_path / "in.onnx")
+    done = polygraphy("convert", source, "--polyfix", "--polyfix-fp16", "-o", tmp_path / "out.onnx")
+    assert done.status == 0, done.text
+    assert weight_types(onnx.load(tmp_path / "out.onnx")) == {onnx.TensorProto.FLOAT16}
