@@ -13,10 +13,7 @@ from polyfix.authoring import Builder, Change, Grade, Site, Stage, Tensor, Works
 from polyfix.facts import NodeView
 from polyfix.rules.support import retyping
 from polyfix.rules.support.retyping import Group
-<<<<<<< Updated upstream
-from polyfix.targets.limits import ANY, TENSORRT
-=======
->>>>>>> Stashed changes
+from polyfix.targets.limits import ANY
 from polyfix.targets.tensorrt.operators import missing_operator
 from polyfix.targets.tensorrt.types import (
     bfloat16_data,
@@ -90,11 +87,7 @@ def widen_small_floats(work: Workspace) -> Iterator[Change]:
     It rounds to the nearest multiple of the type's step at that magnitude, ties to even, and follows
     `saturate` and `round_mode`. Tensors that are linked to QuantizeLinear or DequantizeLinear stay as they are.
     """
-<<<<<<< Updated upstream
-    for dtype in sorted(_SMALL & work.facts.types()) if work.target.within(TENSORRT) else ():
-=======
-    for dtype in sorted(work.facts.types() & _SMALL):
->>>>>>> Stashed changes
+    for dtype in sorted(_SMALL & work.facts.types()):
         if chosen := [group for group in retyping.groups(work, dtype) if all(map(_only_moves, group.views))]:
             for group in chosen:
                 yield from retyping.carry(work, group, T.FLOAT, functools.partial(_mend, dtype=dtype))

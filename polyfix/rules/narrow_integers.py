@@ -51,13 +51,7 @@ def widen_integers(work: Workspace) -> Iterator[Change]:
     there. TensorRT 8.6 has nothing to hold UINT32 and UINT64. Tensors that are linked to a quantizing
     operator, a plugin or an operator whose rounding ONNX leaves open (linear Resize) stay as they are.
     """
-<<<<<<< Updated upstream
-    if not work.target.within(TENSORRT):
-        return
     for dtype in sorted(_CARRIERS.keys() & work.facts.types()):
-=======
-    for dtype in sorted(work.facts.types() & _CARRIERS.keys()):
->>>>>>> Stashed changes
         if _CARRIERS[dtype] == T.INT64 and work.target.within("trt<9"):
             continue
         chosen = [group for group in retyping.groups(work, dtype) if _needs_widening(work, group)]
