@@ -59,14 +59,18 @@ def bitwise_by_table(op: Site, a: Tensor, b: Tensor) -> Tensor:
     Holds for the whole range of each integer type. The digits take one element for every four bits.
     """
     dtype, base, rank = a.dtype, 2**_DIGIT_BITS, max(a.rank, b.rank)
-    weights = _powers(dtype, list(range(0, dtype.bitwidth, _DIGIT_BITS)))
+    word = min(dtype.bitwidth, 16)  # keeps the constants within the INT32 of TensorRT 8.6
 
     def digits(x: Tensor) -> Tensor:
-        return op.Mod(floor_divide(op, op.Unsqueeze(x.cast(_carrier(dtype)), axes=[x.rank]), weights), base)
+        words = [op.Unsqueeze(x.cast(_carrier(dtype)), axes=[x.rank])]
+        while len(words) * word < dtype.bitwidth:
+            words.append(floor_divide(op, words[-1], 2**word))
+        weights = _powers(dtype, list(range(0, word, _DIGIT_BITS)))
+        return op.Concat(*(op.Mod(each, 2**word) / weights for each in words), axis=x.rank)
 
     table = _FUNCTIONS[op.view.operator](*np.divmod(np.arange(base * base), base))
-    found = op.Gather(op.const(table, _carrier(dtype)), digits(a) * base + digits(b))
-    *parts, top = (op.Gather(found, op.const(index), axis=rank) for index in range(len(weights)))
+    found = op.Gather(op.const(table, _carrier(dtype)), op.Mod(digits(a), base) * base + op.Mod(digits(b), base))
+    *parts, top = (op.Gather(found, op.const(index), axis=rank) for index in range(dtype.bitwidth // _DIGIT_BITS))
     if _has_sign_bit(dtype):
         top = op.Where(top < base // 2, top, top - base)
     return functools.reduce(lambda total, part: total * base + part, reversed(parts), top).cast(dtype)

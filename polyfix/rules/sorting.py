@@ -1,4 +1,4 @@
-"""TopK of any size, and Unique."""
+"""TopK of any size, ArgMax of a vector, and Unique."""
 
 from __future__ import annotations
 
@@ -6,9 +6,19 @@ import onnx_ir as ir
 
 from polyfix.authoring import Builder, Site, Tensor, rule
 from polyfix.facts import Dim, symbolic
-from polyfix.rules.support.blocks import INT64, cut, full, move_axis, positions, reshape, widened, within_budget
+from polyfix.rules.support.blocks import (
+    INT64,
+    count_kept,
+    cut,
+    full,
+    move_axis,
+    positions,
+    reshape,
+    widened,
+    within_budget,
+)
 from polyfix.targets.limits import TENSORRT
-from polyfix.targets.tensorrt.modes import MAX_TOP_K, top_k_too_large
+from polyfix.targets.tensorrt.modes import MAX_TOP_K, arg_max_of_vector, top_k_too_large
 from polyfix.targets.tensorrt.operators import missing_operator
 
 MAX_SORTED = 8 * MAX_TOP_K
@@ -63,13 +73,21 @@ def top_k(op: Builder, x: Tensor, k: Dim, *, largest: int) -> tuple[Tensor, Tens
     return op.GatherElements(x, indices, axis=last), indices
 
 
+@rule("ArgMax", "ArgMin", cures=arg_max_of_vector)
+def arg_max_of_row(op: Site, x: Tensor) -> Tensor:
+    """Searches a vector as a matrix of one row."""
+    (found,) = op.same(op.Unsqueeze(x, axes=[0]), axis=1)
+    return op.Squeeze(found, axes=[0])
+
+
 def compact(op: Builder, slots: Tensor, is_kept: Tensor, length: Dim) -> Tensor:
     """The positions of a vector's kept elements, each at its slot. How many there are depends on the data."""
     slots = op.Where(is_kept, slots, length)
     placed = op.ScatterElements(full(op, [length + 1], 0), slots, positions(op, length))
-    # TensorRT would take a ReduceSum for shape arithmetic, and demand all that leads to it on the host.
-    running = op.CumSum(op.Concat(op.const([0], INT32), is_kept.cast(INT32), axis=0), op.const(0))
-    return cut(op, placed, 0, op.Gather(running, [length]).cast(INT64))
+    count = count_kept(op, is_kept)
+    if op.target.within("trt<9"):  # only NonZero can make a size from data there
+        return op.Gather(placed, op.Squeeze(op.NonZero(positions(op, length) < count), axes=[0]))
+    return cut(op, placed, 0, count)
 
 
 @rule("Unique", cures=missing_operator)

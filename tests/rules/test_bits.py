@@ -72,3 +72,8 @@ def test_bit_cast_of_every_exponent_and_sign(floats, integers, codes):
 
 def test_bit_cast_of_double_is_declined():
     assert "from DOUBLE to INT64" in declined(one_node("BitCast", [np.zeros(2)], opset=26, to=7)[0])
+
+
+def test_int64_needs_no_constant_that_tensorrt_8_would_clamp():
+    a, b = np.array([-5, 2**40, 77]), np.array([2**31, -1, -3])
+    check("bitwise-by-table", *one_node("BitwiseXor", [a, b]), target="trt8.6", exact=True)

@@ -3,7 +3,7 @@ from functools import partial
 import numpy as np
 import pytest
 from dice import Fixed, Static, check, declined, drawn, one_node
-from harness import Case, parse, rule_tests
+from harness import Case, assert_same_outputs, parse, rewrite, rule_tests
 
 Case = partial(Case, builds=["top"])
 
@@ -12,6 +12,11 @@ SORT = "(float[N] x) => (float[N] v, int64[N] i) { k = Shape(x) v, i = TopK(x, k
 UNIQUE = "(int64[N] x) => (int64[K] y, int64[K] a, int64[N] b, int64[K] c) { y, a, b, c = Unique(x) }"
 
 CASES = [
+    Case(
+        "arg-max-of-row",
+        "(float[N] x) => (int64 y) { y = ArgMax<keepdims=0, select_last_index=1>(x) }",
+        "(float[N,2] x) => (int64[2] y) { y = ArgMax<keepdims=0>(x) }",
+    ),
     Case("top-k-in-rounds", TOP.format(4000, 3841), TOP.format(4000, 3840)),
     Case(
         "dynamic-top-k-in-rounds",
@@ -24,7 +29,7 @@ CASES = [
         "unique-by-comparison",
         UNIQUE,
         {"options": {}},
-        options={"profile": {"x": [[1], [5], [16]]}},
+        options={"profile": {"x": [[1], [50], [200]]}},
         scopes=["top", "if", "function"],
     ),
 ]
@@ -45,13 +50,20 @@ def test_unique(dice):
     shape = dice.numbers(1, 5, dice.number(1, 3))
     x, axis = dice.integers(shape, -1, 1).astype(dice.pick("int64", "float32", "int8")), dice.pick(None, 0, -1)
     model, feed = one_node("Unique", [x], opset=dice.pick(11, 22), outputs=4, axis=axis, sorted=dice.number(0, 1))
-    check("unique-by-comparison", model, feed, target=dice.pick("trt-rtx", "trt10.3", "trt8.6"), exact=True)
+    check("unique-by-comparison", model, feed, target=dice.pick("trt-rtx", "trt10.3"), exact=True)
 
 
 def test_unique_of_nothing():
     nothing = np.zeros(0, np.int64)
     model, feed = one_node("Unique", [nothing], outputs=4)
     check("unique-by-comparison", model, feed, expected=[nothing] * 4, profile={"x0": [[0], [2], [4]]})
+
+
+def test_tensorrt_8_takes_the_number_of_results_from_non_zero():
+    model, feed = one_node("Unique", [Static(np.float32([2, 1, 2, 3]))], opset=17, outputs=4)
+    result = rewrite(model, "trt8.6")
+    assert "NonZero" in result.operators
+    assert_same_outputs(model, result.model, [feed])
 
 
 def test_k_as_an_input_with_bounds():

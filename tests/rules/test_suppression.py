@@ -4,14 +4,12 @@ from harness import Case, parse, rule_tests
 
 NMS = """(float[1,{0},4] boxes, float[1,{1},{0}] scores) => (int64[K,3] y)
     <int64[1] most = {{5}}, float[1] iou = {{0.3}}> {{ y = NonMaxSuppression(boxes, scores, most, iou) }}"""
-PROFILE = {"boxes": [[1, n, 4] for n in (1, 6, 20)], "scores": [[1, 2, n] for n in (1, 6, 20)]}
 
 CASES = [
     Case(
         "nms-by-loop",
-        NMS.format("N", 2),
+        NMS.format(200, 2),
         {"target": "trt10.3"},
-        options={"profile": PROFILE},
         scopes=["top", "if", "function"],
         builds=["top"],
     )

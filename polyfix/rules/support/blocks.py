@@ -74,6 +74,15 @@ def floor_divide(op: Builder, x: Tensor, by: Tensor | Dim | np.ndarray) -> Tenso
     return (x - op.Mod(x, by)) / by
 
 
+def count_kept(op: Builder, is_kept: Tensor) -> Tensor:
+    """How many elements of a BOOL vector are true, as an INT64 vector of one that may serve as a size.
+
+    TensorRT demands all the arithmetic behind a size on the host, where a tensor has at most 64 elements.
+    It stops at a CumSum, which changes nothing here.
+    """
+    return op.CumSum(op.ReduceSum(is_kept.cast(ir.DataType.INT32), axes=[0]), op.const(0)).cast(INT64)
+
+
 def norm(op: Builder, x: Tensor, p: float, total: Callable[[Tensor], Tensor]) -> Tensor:
     """total(|x| ** p) ** (1 / p), in at least FP32."""
     op.require(p > 0, "`p` is not positive")

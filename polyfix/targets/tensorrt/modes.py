@@ -27,6 +27,12 @@ def top_k_too_large(node: NodeView) -> str | None:
     return f"K is {k}." if symbolic.less(MAX_TOP_K, k) else None
 
 
+@limit("ArgMax", "ArgMin", error="at least 2 dimensions are required for input")
+def arg_max_of_vector(node: NodeView) -> bool:
+    """ArgMax and ArgMin need at least two axes."""
+    return node[0].rank == 1
+
+
 def _reduction(node: NodeView) -> str | None:
     reduction = node.attr("reduction", "none")
     return None if reduction == "none" else f"The reduction is `{reduction}`."
