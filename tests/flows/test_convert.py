@@ -1,5 +1,8 @@
 import ctypes
 import importlib.util
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +16,7 @@ from polygraphy.backend.onnx import BytesFromOnnx, ModifyOutputs, OnnxFromPath
 from polygraphy.backend.onnxrt import OnnxrtRunner, SessionFromOnnx
 from polygraphy.exception import PolygraphyException
 
-from polyfix.extension.backend import FixedRunner, FixOnnx
+from polyfix.extension.backend import FixedRunner, FixOnnx, select_tensorrt
 
 needs_rtx = pytest.mark.skipif(not importlib.util.find_spec("tensorrt_rtx"), reason="TensorRT-RTX is not installed")
 
@@ -46,6 +49,18 @@ def with_external_weights(path):
     Path(path).parent.mkdir()
     onnx.save(model, path, save_as_external_data=True, location="weights.bin")
     return path
+
+
+@needs_rtx
+def test_an_engine_is_built_only_with_the_flag_and_needs_no_environment_variable():
+    saved(SPLIT, "m.onnx")
+    select_tensorrt(rtx=True)
+    refused = polygraphy("convert", "m.onnx", "--convert-to", "trt", "-o", "m.engine")
+    assert refused.status == 1 and "SplitToSequence" in refused.text and not Path("m.engine").exists()
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("POLYGRAPHY")}
+    command = [Path(sys.executable).with_name("polygraphy"), "convert", "m.onnx", "--polyfix", "-o", "m.engine"]
+    subprocess.run(command, env=environment, check=True, capture_output=True)
+    assert Path("m.engine").stat().st_size > 1000
 
 
 @needs_rtx
