@@ -34,6 +34,10 @@ MISSING = dict.fromkeys(_NEVER.split(), TENSORRT) | {
     "STFT": "trt<10.5",
     "Swish": "trt<11 rtx<1.7",
     "TensorScatter": "trt<10.15",
+    "SimplifiedLayerNormalization": "trt rtx<1.7",
+    "com.microsoft::Gelu": "trt rtx<1.7",
+    "com.microsoft::MultiHeadAttention": "trt rtx<1.7",
+    "com.microsoft::SkipSimplifiedLayerNormalization": "trt rtx<1.7",
 }
 
 
