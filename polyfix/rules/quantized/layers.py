@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from polyfix.authoring import Grade, Site, Tensor, rule
+from polyfix.facts import symbolic
 from polyfix.rules.contrib import attention
 from polyfix.rules.contrib.operands import padded, require_known
 from polyfix.rules.quantized import codes
@@ -41,16 +42,28 @@ def expand_qlinear_activation(op: Site, *inputs: Tensor, alpha: float | None) ->
     return _quantized(op, y, *padded(inputs[3:], 2))
 
 
-@_near("QLinearAveragePool", "QLinearGlobalAveragePool")
+@_near("QLinearAveragePool")
 def expand_qlinear_pool(op: Site, *inputs: Tensor, channels_last: int) -> Tensor:
-    """y = quantize(pool(dequantize(x))), for an average over windows or over all positions."""
-    x = op.DequantizeLinear(*inputs[:3])
+    """y = round(pool(dequantize(x)) / scale + zero). Ties are common, so it rounds last, as ONNX Runtime does."""
+    x, (scale, zero) = op.DequantizeLinear(*inputs[:3]), padded(inputs[3:], 2)
     if channels_last:
         x = op.Transpose(x, perm=[0, x.rank - 1, *range(1, x.rank - 1)])
-    y = op.emit(op.node.op_type.removeprefix("QLinear"), x, **{name: op.view.attr(name) for name in _POOL_SETTINGS})
+    y = op.AveragePool(x, **{name: op.view.attr(name) for name in _POOL_SETTINGS})
     if channels_last:
         y = op.Transpose(y, perm=[0, *range(2, x.rank), 1])
-    return _quantized(op, y, *padded(inputs[3:], 2))
+    if (offset := codes.zero_point(op, zero)) is None:
+        return _quantized(op, y, scale, zero)
+    return codes.saturate(op, y / scale + offset, None, inputs[0].dtype)
+
+
+@_near("QLinearGlobalAveragePool")
+def expand_qlinear_global_pool(op: Site, *inputs: Tensor, channels_last: int) -> Tensor:
+    """y = quantize(sum(x - zero) * x_scale / (y_scale * count)), over all positions."""
+    x, x_scale, x_zero, y_scale, y_zero = inputs
+    axes = list(range(1, x.rank - 1) if channels_last else range(2, x.rank))
+    count = op.dims(symbolic.product(x.shape[axis] for axis in axes)).cast(codes.FLOAT)
+    total = op.ReduceSum(codes.centred(op, x, x_zero, lambda zero: zero), axes=axes, keepdims=1)
+    return codes.requantize(op, total * (x_scale / (y_scale * count)), y_zero, x.dtype)
 
 
 @_near("QLinearSoftmax")

@@ -15,6 +15,7 @@ from polyfix.rules.quantized import codes
 from polyfix.rules.quantized.codes import FLOAT, INT8, INT32
 from polyfix.targets.tensorrt.operators import missing_operator
 from polyfix.targets.tensorrt.quantization import MOVES, QUANTIZATION_LIMITS, quantized_table, quantized_type
+from polyfix.targets.tensorrt.types import int8_constant
 
 _CURES = (*QUANTIZATION_LIMITS, missing_operator)
 _KERNEL_LOST = "The layers that read it run in floating point, not on INT8 kernels."
@@ -140,6 +141,18 @@ def quantize_in_float(op: Site, x: Tensor, scale: Tensor, zero: Tensor | None, *
     return op.Cast(steps if offset is None else steps + offset, to=dtype, saturate=op.view.attr("saturate"))
 
 
+@rule("Pad", cures=int8_constant, last_resort=True)
+def pad_codes_in_float(
+    op: Site, x: Tensor, pads: Tensor, fill: Tensor | None, axes: Tensor | None
+) -> list[Tensor] | None:
+    """Pads an INT8 tensor with its zero point between a DequantizeLinear and a QuantizeLinear of scale 1."""
+    if x.dtype != INT8 or fill is None or x.fact.is_constant:
+        return None
+    if not fill.constant.any():
+        return op.same(x, pads, None, axes)
+    return [codes.narrow(op, *op.same(codes.codes(op, x), pads, codes.codes(op, fill), axes))]
+
+
 @rule("DynamicQuantizeLinear", cures=missing_operator, order=-20)
 def expand_dynamic_quantize(op: Site, x: Tensor) -> list[Tensor]:
     """Computes the range, scale, zero point and codes of DynamicQuantizeLinear in FP32, to the bit.
@@ -148,6 +161,6 @@ def expand_dynamic_quantize(op: Site, x: Tensor) -> list[Tensor]:
     """
     low = op.Min(op.ReduceMin(x, keepdims=0), 0)
     span = op.Max(op.ReduceMax(x, keepdims=0), 0) - low
-    scale = op.Where(span > 0, span / 255, 1)
+    scale = op.Where(op.Equal(span, 0), 1, span / 255)
     zero = op.Round(op.Clip(-low / scale, min=0.0, max=255.0))
     return [codes.saturate(op, x / scale, zero, ir.DataType.UINT8), scale, codes.typed(op, zero, ir.DataType.UINT8)]
