@@ -112,7 +112,7 @@ class Sampler:
         low, high = FLAVOURS[flavour][0 if is_float else 1]
         if (given := ranges.get(name, ranges.get(""))) is not None:
             low, high = given
-        elif "mask" in name.lower() and not is_scalar and flavour < 2 and not use.indexes:
+        elif "mask" in name.lower() and (len(shape) > 1 or not is_scalar) and flavour < 2 and not use.indexes:
             return _padded_mask(shape, rng).astype(dtype)
         elif value.dtype == ir.DataType.BOOL:
             low, high = (self._drawn % 2,) * 2 if is_scalar else (0, 1)
