@@ -1,4 +1,4 @@
-"""Fixtures of the check_*.py files, which test_host.py and scripts/test-gpu run against a library they build."""
+"""The check_*.py files get `kernels` from a library that test_host.py or scripts/test-gpu builds."""
 
 import os
 
@@ -7,6 +7,15 @@ import pytest
 
 from .binding import Kernels
 from .memory import CudaMemory, HostMemory
+from .toolchain import BUILD_PLUGINS, HEADERS, LIBRARY, run
+
+
+@pytest.fixture(scope="session")
+def library(tmp_path_factory):
+    """The TensorRT plugins, built as a user would."""
+    folder = tmp_path_factory.mktemp("cuda")
+    assert str(folder / LIBRARY) in run(BUILD_PLUGINS, HEADERS, "-o", folder, "--architectures", "75-real")
+    return folder / LIBRARY
 
 
 @pytest.fixture(scope="session")

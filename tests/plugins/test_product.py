@@ -5,7 +5,7 @@ import shlex
 import pytest
 from command import sanitize, saved
 
-from .toolchain import LIBRARY, ROOT, build, needs_compiler, needs_headers
+from .toolchain import needs_compiler, needs_headers
 
 pytestmark = [needs_headers, needs_compiler]
 
@@ -35,11 +35,6 @@ MODELS = {
         10**6,
     ),
 }
-
-
-@pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    return build(ROOT / "plugins", tmp_path_factory.mktemp("cuda"), "-DPOLYFIX_ARCHITECTURES=75-real") / LIBRARY
 
 
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])

@@ -10,7 +10,7 @@ from pathlib import Path
 import onnx
 import pytest
 
-from .toolchain import BUILD_PLUGINS, HEADERS, HERE, LIBRARY, needs_compiler, needs_headers, run
+from .toolchain import HERE, needs_compiler, needs_headers, run
 
 RTX_LIBRARIES = importlib.util.find_spec("tensorrt_rtx_libs")
 pytestmark = [needs_headers, needs_compiler, pytest.mark.skipif(not RTX_LIBRARIES, reason="needs tensorrt-rtx")]
@@ -67,13 +67,6 @@ def dimension(n):
 
 
 LENGTHS = {nonzero: 10**6, nms: 8400, unique: 10**6, topk: 10**6, scatter_nd: 10**6, scatter_elements: 10**6}
-
-
-@pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cuda")
-    assert str(folder / LIBRARY) in run(BUILD_PLUGINS, HEADERS, "-o", folder, "--architectures", "75-real")
-    return folder / LIBRARY
 
 
 @pytest.fixture(scope="module")
