@@ -12,7 +12,7 @@ import onnx_ir as ir
 from polyfix.authoring import Grade, Site, Tensor, rule
 from polyfix.facts import symbolic
 from polyfix.facts.view import normal_axis
-from polyfix.rules.support.blocks import INT64, cut, full, norm, positions, reshape, scan, widened, within_budget
+from polyfix.rules.support.blocks import INT64, cut, full, norm, positions, reshape, scan, widened
 from polyfix.targets.tensorrt.initializers import input_must_be_constant
 from polyfix.targets.tensorrt.modes import (
     eye_like_dynamic,
@@ -22,8 +22,6 @@ from polyfix.targets.tensorrt.modes import (
     one_hot_of_sizes,
 )
 from polyfix.targets.tensorrt.operators import missing_operator
-
-MAX_PRODUCT_LENGTH = 2**24
 
 
 def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
@@ -62,18 +60,17 @@ def floored_mod_by_fmod(op: Site, a: Tensor, b: Tensor) -> Tensor:
 def cumprod_by_doubling(op: Site, x: Tensor, *, axis: int | list[int], exclusive: int, reverse: int) -> Tensor:
     """Multiplies each element by the one 1, 2, 4, ... places before it.
 
-    The factors are taken in another order. `axis` is a constant, and its length at most 16,777,216.
+    The factors are taken in another order. `axis` is a constant.
     """
     along = normal_axis(axis[0] if isinstance(axis, list) else axis, x.rank)
     length, y = x.shape[along], widened(x)
-    longest = within_budget(op, length, MAX_PRODUCT_LENGTH, "factors")
     backwards = op.dims(length - 1) - positions(op, length)
     if reverse:
         y = op.Gather(y, backwards, axis=along)
     if exclusive:
         ones = full(op, [*x.shape[:along], 1, *x.shape[along + 1 :]], 1, y.dtype)
         y = cut(op, op.Concat(ones, y, axis=along), 0, length, along)
-    y = scan(op, y, operator.mul, axis=along, length=length, longest=longest)
+    y = scan(op, y, operator.mul, axis=along)
     return (op.Gather(y, backwards, axis=along) if reverse else y).cast(x.dtype)
 
 

@@ -145,12 +145,12 @@ def _sorted(
         return reshape(op, padded, [groups * (x.shape[1] + 1), width])
 
     keys = op.Concat(keys, op.Expand(op.dims(size), [groups, 1]), axis=1)
-    order, longest = _sorted_order(op, keys, size)
+    order = _sorted_order(op, keys, size)
     length, group = groups * (count + 1), positions(op, groups, after=1)
     keys = reshape(op, op.GatherElements(keys, order, axis=1) + group * (size + 1), [length])
     totals = op.Gather(with_spare(updates), reshape(op, order + group * (count + 1), [length]))
     rows = with_spare(data)
-    running = functools.partial(scan, op, combine=combine, axis=0, length=length, longest=longest, keys=keys)
+    running = functools.partial(scan, op, combine=combine, axis=0, keys=keys)
     totals = combine(op.Gather(rows, keys), running(totals))
     if reduction == "mean":
         terms = running(full(op, [length, 1], 1, work_type)) + 1
@@ -160,16 +160,15 @@ def _sorted(
     return cut(op, reshape(op, written, [groups, size + 1, width]), 0, size, 1).cast(data.dtype)
 
 
-def _sorted_order(op: Site, keys: Tensor, largest_key: symbolic.Dim) -> tuple[Tensor, int]:
-    """What sorts each line, and the longest run of equal keys that there can be."""
+def _sorted_order(op: Site, keys: Tensor, largest_key: symbolic.Dim) -> Tensor:
+    """What sorts each line."""
     if (known := keys.fact.value) is not None:
-        longest = max((int(np.unique(line, return_counts=True)[1].max()) for line in known), default=1)
-        return op.const(np.argsort(known, axis=1, kind="stable").astype(np.int64)), longest
-    most = within_budget(op, keys.shape[1] - 1, MAX_SORTED - 1, "updates")
+        return op.const(np.argsort(known, axis=1, kind="stable").astype(np.int64))
+    within_budget(op, keys.shape[1] - 1, MAX_SORTED - 1, "updates")
     if op.target.within("trt<10"):  # its TopK takes no integers
         within_budget(op, largest_key, 2**24, "targets")
         keys = keys.cast(FLOAT)
-    return top_k(op, keys, keys.shape[1], largest=0)[1], most
+    return top_k(op, keys, keys.shape[1], largest=0)[1]
 
 
 @rule("TensorScatter", cures=[missing_operator, tensor_scatter_form])

@@ -55,22 +55,33 @@ def top_k(op: Builder, x: Tensor, k: Dim, *, largest: int) -> tuple[Tensor, Tens
     most = within_budget(op, k, MAX_SORTED, "sorted elements")
     if most <= MAX_TOP_K:
         return op.TopK(x, [k], axis=-1, largest=largest, outputs=2)
-    (*rows, length), last = x.shape, x.rank - 1
-    rest, origin, found = x, op.Expand(positions(op, length), list(x.shape)), []
+    last, wanted = x.rank - 1, op.dims([k])
+    rest, origin, found = x, _places(op, x), []
     for done in range(0, most, MAX_TOP_K):
-        count = symbolic.maximum(symbolic.minimum(k - done, MAX_TOP_K), 1)
-        _, best = op.TopK(rest, [count], axis=last, largest=largest, outputs=2)
+        count = op.Min(op.Max(wanted - done, 1), MAX_TOP_K)
+        _, best = op.TopK(rest, count, axis=last, largest=largest, outputs=2)
         found.append(op.GatherElements(origin, best, axis=last))
         if done + MAX_TOP_K < most:
-            place = op.Expand(positions(op, length), [*rows, length])
-            taken = op.ScatterElements(place * 0, best, best * 0 + 1, axis=last)
-            so_far = op.CumSum(taken, op.const(last))
-            moved_to = op.Where(taken > 0, so_far + (length - count - 1), place - so_far)
-            length = symbolic.maximum(length - count, 1)
-            kept = cut(op, op.ScatterElements(place, moved_to, place, axis=last), 0, length, last)
+            kept = _without(op, _places(op, rest), best, count)
             rest, origin = op.GatherElements(rest, kept, axis=last), op.GatherElements(origin, kept, axis=last)
-    indices = cut(op, op.Concat(*found, axis=last), 0, k, last)
+    indices = cut(op, op.Concat(*found, axis=last), 0, wanted, last)
     return op.GatherElements(x, indices, axis=last), indices
+
+
+def _places(op: Builder, x: Tensor) -> Tensor:
+    """Each element's position along the last axis."""
+    shape = op.Shape(x)
+    return op.Expand(positions(op, op.Gather(shape, op.const(x.rank - 1))), shape)
+
+
+def _without(op: Builder, places: Tensor, taken: Tensor, count: Tensor) -> Tensor:
+    """The places that are not among the `count` taken ones, in order. At least one stays."""
+    last = places.rank - 1
+    left = op.Gather(op.Shape(places), [last]) - count
+    is_taken = op.ScatterElements(places * 0, taken, taken * 0 + 1, axis=last)
+    so_far = op.CumSum(is_taken, op.const(last))
+    moved_to = op.Where(is_taken > 0, so_far + (left - 1), places - so_far)
+    return cut(op, op.ScatterElements(places, moved_to, places, axis=last), 0, op.Max(left, 1), last)
 
 
 @rule("ArgMax", "ArgMin", cures=arg_max_of_vector)

@@ -9,7 +9,7 @@ Case = partial(Case, builds=["top"])
 
 UNARY = "(float[B,%s] x) => (float[B,%s] y) { y = %s(x) }"
 MOD = "(float[N] x) => (float[N] y) <float by = {-0.25}> { y = Mod<fmod=%d>(x, by) }"
-PRODUCT = "(float[B,%s] x) => (float[B,%s] y) <int64 axis = {1}> { y = CumProd(x, axis) }"
+PRODUCT = "(float[B,T] x) => (float[B,T] y) <int64 axis = {1}> { y = %s(x, axis) }"
 DEPTH = """(int64[B] at, float[%s] x) => (float[B,D] y) <float[2] values = {-1, 2}> {
     depth = Size(x)
     y = OneHot(at, depth, values)
@@ -31,7 +31,7 @@ CASES = [
     Case("decompose-expm1", unary("Expm1"), unary("Exp"), opset=29),
     Case("decompose-log1p", unary("Log1p"), unary("Log"), opset=29, options={"value_ranges": {"x": (0.01, 1)}}),
     Case("floored-mod-by-fmod", MOD % 0, MOD % 1, opset=28),
-    Case("cumprod-by-doubling", PRODUCT % (5, 5), PRODUCT % ("T", "T"), opset=26),
+    Case("cumprod-by-doubling", PRODUCT % "CumProd", PRODUCT % "CumSum", opset=26),
     Case(
         "decompose-lp-normalization",
         unary("LpNormalization<p=3>"),

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from polyfix.authoring import Builder, Tensor
-from polyfix.facts import Dim, symbolic
+from polyfix.facts import Dim, Fact, symbolic
 
 INT64, FLOAT = ir.DataType.INT64, ir.DataType.FLOAT
 
@@ -93,23 +93,26 @@ def norm(op: Builder, x: Tensor, p: float, total: Callable[[Tensor], Tensor]) ->
 
 
 def scan(
-    op: Builder,
-    x: Tensor,
-    combine: Callable[[Tensor, Tensor], Tensor],
-    *,
-    axis: int,
-    length: Dim,
-    longest: int,
-    keys: Tensor | None = None,
+    op: Builder, x: Tensor, combine: Callable[[Tensor, Tensor], Tensor], *, axis: int, keys: Tensor | None = None
 ) -> Tensor:
-    """Running totals along an axis, in log2(`longest`) steps. With `keys`, each run of equal keys starts anew."""
-    place, behind = positions(op, length), x.rank - axis - 1
-    for level in range(max(longest - 1, 0).bit_length()):
-        earlier, joins = op.Max(place - 2**level, 0), place > 2**level - 1
+    """Running totals along an axis, in log2(length) rounds. With `keys`, each run of equal keys starts anew.
+
+    The rounds are a Loop: TensorRT takes minutes to build them unrolled.
+    """
+    length, behind = op.Gather(op.Shape(x), op.const(axis)), x.rank - axis - 1
+    place, distances = positions(op, length), op.const(2 ** np.arange(31))
+
+    def one_round(trip: Tensor, going: Tensor, totals: Tensor) -> list[Tensor]:
+        earlier = place - op.Gather(distances, trip)
+        joins, earlier = earlier > -1, op.Max(earlier, 0)
         if keys is not None:
             joins &= op.Equal(op.Gather(keys, earlier), keys)
-        x = op.Where(unsqueeze(op, joins, after=behind), combine(op.Gather(x, earlier, axis=axis), x), x)
-    return x
+        combined = combine(op.Gather(totals, earlier, axis=axis), totals)
+        return [going, op.Where(unsqueeze(op, joins, after=behind), combined, totals)]
+
+    rounds = op.ReduceSum((distances < length).cast(INT64), keepdims=0)
+    body = op.graph(one_round, Fact(INT64, ()), Fact(ir.DataType.BOOL, ()), Fact(x.dtype, x.shape))
+    return op.Loop(rounds, op.const(True), x, body=body)
 
 
 def gather_windows(op: Builder, x: Tensor, axis: int, index: Tensor) -> Tensor:
