@@ -13,18 +13,20 @@ from polyfix.authoring import Builder, Change, Decline, Site, Stage, Tensor, Wor
 from polyfix.facts import NodeView, Unknown, symbolic
 from polyfix.rules.support import editing, versions
 from polyfix.targets.tensorrt.opsets import opset_range, resize_axes, split_num_outputs
+from polyfix.targets.tensorrt.quantization import INT4_OPSET, WITH_INT4
 
 
 @model_rule(Stage.AFTER, error="TensorRT supports ONNX graphs generated with at least opset 7", order=-50)
 def raise_opset(work: Workspace) -> Iterator[Change]:
     """Moves the model to a later opset, where it is too old for the target or a fix needs a newer operator.
 
-    It goes no further than needed, and never past the target's range. A local function is inlined
+    It goes no further than needed, and past the target's range only for INT4. A local function is inlined
     only if a node of its body must be written differently. If one node has no equal in the later
     opset, the model keeps its own.
     """
     allowed = opset_range(work.target)
-    wanted = min(work.wanted_opset, allowed[-1])
+    reads_int4 = work.target.within(WITH_INT4)  # since 10.0, ahead of the rest of that opset
+    wanted = min(work.wanted_opset, max(allowed[-1], INT4_OPSET if reads_int4 else 0))
     if wanted > work.opset and not any(work.limits.refusals(NodeView(n, work.facts)) for n in _nodes(work)):
         wanted = 0  # another rule has done without
     if 0 < work.opset < (opset := max(wanted, allowed[0])):
