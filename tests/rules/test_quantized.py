@@ -259,10 +259,14 @@ def test_matmul_nbits(seed, bits, zeros, target):
     check_node("com.microsoft::MatMulNBits", inputs, 1, d.pick(14, 21), target=target, **settings)
 
 
-def test_four_bit_weights_keep_tensorrts_own_form():
-    inputs, settings = packed_product(Draws(0), 4, 64, "packed", 256, 256)
-    result = check_node("com.microsoft::MatMulNBits", inputs, builds=True, **settings)
+@pytest.mark.parametrize(("target", "zeros"), [("trt-rtx", "packed"), ("trt10.3", None), ("trt11.0", "packed")])
+def test_four_bit_weights_keep_tensorrts_own_form(target, zeros):
+    d = Draws(0)
+    inputs, settings = packed_product(d, 4, 64, zeros, 256, 256)
+    inputs[2] *= d.rng.integers(-1, 2, inputs[2].shape)
+    result = check_node("com.microsoft::MatMulNBits", inputs, builds=True, target=target, **settings)
     (dequantize,) = (node for node in result.work.model.graph if node.op_type == "DequantizeLinear")
+    assert target == "trt-rtx" or dequantize.inputs[1].const_value.numpy().min() > 0
     assert dequantize.inputs[0].const_value.dtype.name == "INT4"
     assert [node.op_type for node in dequantize.outputs[0].consumers()] == ["MatMul"]
 
@@ -287,3 +291,18 @@ def test_gather_block_quantized(seed, dtype, centred, target):
 def test_the_loss_of_int8_kernels_is_reported():
     model, _ = model_of("QuantizeLinear", [Live(np.float32([1])), np.float32(1), np.int8(3)])
     assert any("not on INT8 kernels" in fix.detail for fix in harness.rewrite(model).fixes)
+
+
+@pytest.mark.parametrize(("live", "block", "is_native"), [(False, 0, True), (True, 0, False), (False, 2, False)])
+def test_tensorrt_has_int8_scales_per_channel_only_for_weights(live, block, is_native):
+    d = Draws(0)
+    x, scale = d.codes(np.int8, 4, 4), d.scales(*((4, 2) if block else (4,)))
+    inputs = [Live(x) if live else x, scale]
+    result = check_node("DequantizeLinear", inputs, 1, 21, target="trt11.0", block_size=block, steps=0)
+    assert ("dequantize-in-float" not in result.rules) == is_native
+
+
+def test_the_htp_gets_no_integer_sums_in_fp16():
+    d = Draws(0)
+    inputs = [Live(d.codes(np.uint8, 2, 64), ()), d.codes(np.uint8, 64, 2)]
+    assert "in FP16" in reasons("MatMulInteger", inputs, target="qnn-htp")

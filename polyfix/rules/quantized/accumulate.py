@@ -34,6 +34,7 @@ def _signed(x: Tensor) -> np.ndarray | None:
 
 def _parts(op: Site, w: Tensor, summed: Sequence[int], peak: int, is_centred: bool) -> list[Part]:
     """Ranges along the first summed axis over which no sum can pass 2**24. `peak` bounds one product."""
+    op.require(not op.target.within("qnn"), "the HTP would take the sums in FP16; quantize the model to Q/DQ pairs")
     length, *window = (symbolic.bounds(w.shape[axis])[1] for axis in summed)
     step = _EXACT_IN_FLOAT // (peak * math.prod(window))
     if length <= step:

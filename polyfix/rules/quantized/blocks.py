@@ -45,8 +45,21 @@ def _offsets(op: Site, zero: Tensor | None, bits: int, rows: int, blocks: int) -
     return offsets if offsets.any() else None
 
 
-def _stored_type(op: Site, bits: int, count: int) -> ir.DataType:
-    if bits > 4 or count % 2 or not op.target.within(WITH_INT4):
+def _with_positive_scales(
+    read: Callable[[], np.ndarray], factors: np.ndarray, offsets: np.ndarray | None
+) -> tuple[Callable[[], np.ndarray], np.ndarray, np.ndarray]:
+    """(q - z) * s = ((-1 - q) - (-1 - z)) * -s, and -1 - q is again INT4. A block of scale 0 becomes zeros."""
+    signs = np.sign(factors.T).astype(np.int16)
+
+    def mirrored(values: np.ndarray) -> np.ndarray:
+        return (values.reshape(*signs.shape, -1) * signs[..., None] - (signs < 0)[..., None]).reshape(values.shape)
+
+    positive = np.where(factors == 0, 1, np.abs(factors)).astype(factors.dtype)
+    return lambda: mirrored(read()), positive, mirrored(np.zeros(signs.shape) if offsets is None else offsets)
+
+
+def _stored_type(op: Site, bits: int, columns: int) -> ir.DataType:
+    if bits > 4 or columns % 2 or not op.target.within(WITH_INT4):
         return INT8
     if op.work.opset < INT4_OPSET:
         raise NeedsOpset("INT4", INT4_OPSET)
@@ -65,7 +78,7 @@ def expand_matmul_nbits(op: Site, *inputs: Tensor, K: int, N: int, block_size: i
 
     Weights of 2 and 4 bits become INT4 behind a blocked DequantizeLinear, which is TensorRT's own
     weight-only form; zero points are taken out of the product, as sums of x over each block. For
-    TensorRT 8.6, and with 8 bits, the weights are INT8 and the product runs in floating point.
+    TensorRT 8.6, with 8 bits or an odd N, the weights are INT8 and the product runs in floating point.
     """
     require_known(op, 6, "K N accuracy_level bits block_size", weight_prepacked=0)
     x, packed, scales, zero, groups, bias = padded(inputs, 6)
@@ -77,11 +90,13 @@ def expand_matmul_nbits(op: Site, *inputs: Tensor, K: int, N: int, block_size: i
     factors = scales.constant.reshape(N, blocks).T
     if length > K:
         x = op.Pad(x, pads=[0] * (2 * x.rank - 1) + [length - K])
-    if _stored_type(op, bits, length * N) == INT8:
+    if _stored_type(op, bits, N) == INT8:
         op.detail = "The weights take 8 bits each in the file, and the product runs in floating point."
         stored = codes.weights(op, INT8, [blocks, block_size, N], lambda: read().T.reshape(blocks, block_size, N))
         steps = codes.widen(op, stored) if offsets is None else codes.widen(op, stored) - offsets.T[:, None]
         return plus(x @ op.Reshape(steps * factors[:, None], [length, N]).cast(x.dtype), bias)
+    if op.target.within("trt") and (factors <= 0).any():
+        read, factors, offsets = _with_positive_scales(read, factors, offsets)
     stored = codes.weights(op, INT4, [length, N], lambda: read().T)
     y = x @ op.DequantizeLinear(stored, op.const(factors), axis=0, block_size=block_size)
     if offsets is not None:
@@ -106,7 +121,7 @@ def expand_gather_block_quantized(
     read, offsets = _signed(op, table, bits, rows, columns), _offsets(op, zero, bits, rows, scales.static(1))
     if zero is None and table.dtype == ir.DataType.UINT4:  # its zero point is then 0, not the middle
         offsets = np.full((rows, scales.static(1)), -8)
-    stored = codes.weights(op, _stored_type(op, bits, rows * columns), [rows, columns], read)
+    stored = codes.weights(op, _stored_type(op, bits, columns), [rows, columns], read)
 
     def spread(parameters: Tensor) -> Tensor:
         return op.Gather(op.Gather(parameters, ids).cast(FLOAT), np.arange(columns) // block_size, axis=-1)

@@ -36,6 +36,24 @@ def _is_read_as_int8(node: NodeView) -> bool:
     return quantized_type(node) == _T.UINT8 and source is not None and graphs.operator(source) == "QuantizeLinear"
 
 
+def _is_weight(node: NodeView) -> bool:
+    """Whether its input follows from initializers alone. Facts never fold Q/DQ or large tensors."""
+    pending, seen = [node.node.inputs[0]], set()
+    while pending:
+        if (value := pending.pop()) is None or value in seen or node.facts[value].is_constant:
+            continue
+        seen.add(value)
+        if (source := value.producer()) is None or graphs.bodies(source):
+            return False
+        pending += source.inputs
+    return True
+
+
+def _has_whole_blocks(node: NodeView, block: int) -> bool:
+    size = node[0].dims[node.attr("axis")]
+    return node[0].rank == 2 and isinstance(size, int) and size % block == 0
+
+
 @limit(*_BOTH, error="shiftIsAllZeros(zeroPoint): Non-zero zero point is not supported", advice=_SYMMETRIC)
 def asymmetric_quantization(node: NodeView) -> bool:
     """A zero point must be the constant 0."""
@@ -75,6 +93,24 @@ def quantization_scale_sign(node: NodeView) -> bool:
     return quantized_type(node).bitwidth == 8 and node[1].value is not None and bool((node[1].value <= 0).any())
 
 
+@limit(
+    *_BOTH,
+    on="trt",
+    error="Scale coefficients must all be positive / Inferred block size is not an integer",
+    advice="Quantize activations per tensor, and weights per channel or to INT4 in whole blocks.",
+)
+def quantization_granularity(node: NodeView) -> str | None:
+    """Scales are positive. Only weights have one per channel, and INT8 has none per block."""
+    scale, dtype, block = node[1], quantized_type(node), node.attr("block_size")
+    if dtype not in (_T.INT8, _T.INT4):
+        return None
+    if dtype == _T.INT4 and scale.value is not None and (scale.value <= 0).any():
+        return "A scale is not positive."
+    if block and (dtype == _T.INT8 or not _has_whole_blocks(node, block)):
+        return "It is not a matrix of INT4 in whole blocks."
+    return "Its activations have several scales." if scale.size != 1 and not _is_weight(node) else None
+
+
 _ONLY_BEFORE_DQ = "Quantized constant is only allowed before DQ or PLUGIN_V2 or kPLUGIN_V3 node"
 
 
@@ -99,5 +135,6 @@ QUANTIZATION_LIMITS = (
     quantization_type,
     quantization_needs_trt10,
     quantization_scale_sign,
+    quantization_granularity,
     quantized_scalar,
 )
