@@ -9,6 +9,8 @@ import onnx_ir as ir
 
 from polyfix.authoring import Grade, Site, Tensor, rule
 from polyfix.rules.booleans.masks import bounds, largest_finite
+from polyfix.rules.qnn.ranks import DEQUANTIZING
+from polyfix.rules.quantized.codes import STEPS
 from polyfix.rules.support.blocks import clamp
 from polyfix.targets.qnn.operators import htp_infinity_test, htp_missing_operator, htp_single_operand
 from polyfix.targets.qnn.types import can_be_negative, htp_bool_data, htp_cast, htp_integer_data, htp_integer_mod
@@ -31,6 +33,12 @@ def erf_by_tanh(op: Site, x: Tensor) -> Tensor:
     for coefficient in _ERF[2:]:
         total = total * square + coefficient
     return op.Tanh(x * total)
+
+
+@rule("Erf", cures=htp_missing_operator, grade=Grade.ROUNDING, tolerance=STEPS, order=-1)
+def quantized_erf_by_tanh(op: Site, x: Tensor) -> Tensor | None:
+    """As `erf-by-tanh`, behind a DequantizeLinear. A value that is quantized again can then move by a step."""
+    return erf_by_tanh(op, x) if x.made_by(*DEQUANTIZING) else None
 
 
 @rule("IsInf", cures=htp_missing_operator)
@@ -86,6 +94,15 @@ def cast_by_detour(op: Site, x: Tensor, *, to: int) -> Tensor:
 def booleans_by_logic(op: Site, *xs: Tensor) -> Tensor:
     """On booleans, a == b is not (a xor b), and where(c, a, b) is (c and a) or (not c and b)."""
     return ~(xs[0] ^ xs[1]) if len(xs) == 2 else (xs[0] & xs[1]) | (~xs[0] & xs[2])
+
+
+@rule("Dropout", cures=htp_missing_operator)
+def drop_dropout(op: Site, x: Tensor, *, training_mode: bool = False) -> list[Tensor]:
+    """Outside training, Dropout gives its input, and a mask that is all true."""
+    op.require(not training_mode, "it is in training mode")
+    if not op.view.uses_output(1):
+        return [x]
+    return [x, op.Expand(op.const(1, op.outputs[1].dtype), op.Shape(x))]
 
 
 @rule("Max", "Mean", "Min", "Sum", cures=htp_single_operand)

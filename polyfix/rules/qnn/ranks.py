@@ -24,6 +24,7 @@ _BROADCASTING = """
     Abs Add And Cast Clip Div Equal Greater GreaterOrEqual IsNaN Less LessOrEqual Max Mean Min Mod Mul Neg Not Or PRelu
     Pow Sub Sum Where Xor
 """
+DEQUANTIZING = ("DequantizeLinear", "com.microsoft::DequantizeLinear")
 _ALONG_AXIS = ("ArgMax", "ArgMin", "Concat", "CumSum", "Gather", "LogSoftmax", "LpNormalization", "Softmax", "Split")
 
 
@@ -107,6 +108,13 @@ def broadcast_fewer_axes(op: Site, *inputs: Tensor | None) -> list[Tensor] | Non
         _merge_alike(shapes := [list(full) for _ in operands])
     merged = {index: reshape(op, x, shape) for (index, x), shape in zip(operands.items(), shapes, strict=True)}
     return _restored(op, *op.same(*(merged.get(index, x) for index, x in enumerate(inputs))))
+
+
+@rule(*DEQUANTIZING, "QuantizeLinear", "com.microsoft::QuantizeLinear", cures=htp_rank)
+def quantize_fewer_axes(op: Site, x: Tensor, scale: Tensor, zero: Tensor | None) -> list[Tensor]:
+    """Merges the leading axes of a tensor that has one scale."""
+    op.require(scale.fact.size == 1, "it has several scales")
+    return _restored(op, *op.same(reshape(op, x, [product(x.shape[:-3]), *x.shape[-3:]]), scale, zero))
 
 
 @rule("Expand", "Tile", cures=htp_rank)

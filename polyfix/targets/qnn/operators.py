@@ -20,7 +20,7 @@ from polyfix.targets.tensorrt import attention, misread, modes, operators, opset
 _NEWEST_OPSET = 24
 _MISSING_NAMES = """
     Acos Acosh AffineGrid Asin Asinh Atanh Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor BlackmanWindow
-    CastLike Celu CenterCropPad Col2Im ConvInteger Cosh DFT DeformConv Det DynamicQuantizeLinear EyeLike GlobalLpPool
+    CastLike Celu CenterCropPad Col2Im ConvInteger Cosh DFT DeformConv Det Dropout DynamicQuantizeLinear GlobalLpPool
     HammingWindow HannWindow Hardmax ImageDecoder IsInf Loop MatMulInteger MaxUnpool MelWeightMatrix
     NegativeLogLikelihoodLoss RNN ReduceL1 ReduceProd ReduceSumSquare Scan Shrink Sinh
     SoftmaxCrossEntropyLoss Softsign TensorScatter TfIdfVectorizer Trilu
@@ -31,6 +31,17 @@ _CONTRIB = {
     "SimplifiedLayerNormalization",
 }
 _HALF_ROOT = 255
+
+
+def _made_by(node: NodeView, operator: str) -> ir.Node | None:
+    """The producer of the first input, if it is this operator."""
+    source = None if (value := node.input_value(0)) is None else value.producer()
+    return source if source is not None and source.op_type == operator else None
+
+
+def _is_quantized(node: NodeView) -> bool:
+    """The provider then takes other kernels and fusions than those in this table."""
+    return _made_by(node, "DequantizeLinear") is not None
 
 
 @htp_limit(
@@ -53,6 +64,24 @@ def htp_missing_operator(node: NodeView) -> bool:
 def htp_single_operand(node: NodeView) -> bool:
     """This operator needs two inputs or more on the HTP."""
     return len(node.inputs) == 1
+
+
+@htp_limit("EyeLike", like=[modes.eye_like_dynamic], error="Operators of type `EyeLike` are not supported by QNN EP.")
+def htp_eye_like(node: NodeView) -> bool:
+    """The HTP does not have EyeLike."""
+    return True
+
+
+@htp_limit("GridSample", like=[modes.grid_sample_volume], error="GridSample does not support mode cubic", misread=True)
+def htp_grid_sample(node: NodeView) -> bool:
+    """GridSample samples only images on the HTP, has no cubic mode, and rounds ties up in the nearest mode."""
+    return node[0].rank != 4 or not node.attr("mode").endswith("linear")
+
+
+@htp_limit("Gemm", like=[modes.gemm_rank], error="QNN FullyConnected Op only support alpha=1.0.")
+def htp_gemm(node: NodeView) -> bool:
+    """Gemm takes only matrices on the HTP, and does not scale them."""
+    return node[0].rank != 2 or node.attr("alpha") != 1 or node.attr("beta") not in (0, 1)
 
 
 @htp_limit("Einsum", like=[modes.einsum_form], error="Einsum unsupported equation")
@@ -112,7 +141,7 @@ def htp_norm_order(node: NodeView) -> bool:
 def htp_length_overflows(node: NodeView) -> bool:
     """ReduceL2 overflows FP16 in its sum of squares, from a result of 256 on."""
     x = node.input_value(0)
-    if x is None or node[0].dtype in INTEGERS or not (count := node.outputs[0].size):
+    if x is None or node[0].dtype in INTEGERS or _is_quantized(node) or not (count := node.outputs[0].size):
         return False
     return range_of(x, node.facts).size * (node[0].largest_size / count) ** 0.5 > _HALF_ROOT
 
@@ -188,6 +217,8 @@ def htp_pool_mode(node: NodeView) -> bool:
 @htp_limit("AveragePool", misread=True, advice="Export it without padding.")
 def htp_padded_average(node: NodeView) -> bool:
     """AveragePool gives wrong values, or crashes, where its window reaches past the data."""
+    if _is_quantized(node):
+        return False
     kernel, is_same = node.attr("kernel_shape"), node.attr("auto_pad").startswith("SAME")
     if any(node.attr("pads") or ()) or (is_same and max(kernel) > 1):
         return True
@@ -199,19 +230,14 @@ def htp_padded_average(node: NodeView) -> bool:
 @htp_limit("Equal", misread=True)
 def htp_infinity_test(node: NodeView) -> bool:
     """What has overflowed on the HTP does not equal infinity, unless it has passed a Relu."""
-    value, other = node.input_value(0), node[1]
-    if value is None or other.size != 1 or not other.is_constant or other.value not in (math.inf, -math.inf):
-        return False
-    source = value.producer()
-    return source is None or source.op_type != "Relu"
+    is_infinity = node[1].size == 1 and node[1].is_constant and node[1].value in (math.inf, -math.inf)
+    return is_infinity and _made_by(node, "Relu") is None
 
 
 @htp_limit("IsNaN", misread=True)
 def htp_nan_guard(node: NodeView) -> bool:
     """Softmax gives no NaN on the HTP for a row that is all minus infinity, so the guard behind it misses that row."""
-    value = node.input_value(0)
-    source = None if value is None else value.producer()
-    if source is None or source.op_type != "Softmax" or source.inputs[0] is None:
+    if (source := _made_by(node, "Softmax")) is None or source.inputs[0] is None:
         return False
     scores = range_of(source.inputs[0], node.facts)
     return scores.lo == -math.inf and not scores.nan
