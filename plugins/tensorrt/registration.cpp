@@ -74,12 +74,17 @@ std::vector<std::string> loaded_tensorrt_libraries() {
     return paths;
 }
 
+template <class Function>
+Function* symbol(void* library, const char* name) {
+    return reinterpret_cast<Function*>(dlsym(library, name));
+}
+
 std::optional<Registry> registry_of(const std::string& path) {
     void* library = dlopen(path.c_str(), RTLD_LAZY);
     if (!library) return std::nullopt;
-    const auto major = reinterpret_cast<int32_t (*)()>(dlsym(library, "getInferLibMajorVersion"));
-    const auto minor = reinterpret_cast<int32_t (*)()>(dlsym(library, "getInferLibMinorVersion"));
-    const auto registry = reinterpret_cast<IPluginRegistry* (*)()>(dlsym(library, "getPluginRegistry"));
+    const auto major = symbol<int32_t()>(library, "getInferLibMajorVersion");
+    const auto minor = symbol<int32_t()>(library, "getInferLibMinorVersion");
+    const auto registry = symbol<IPluginRegistry*()>(library, "getPluginRegistry");
     const auto slots = major && minor ? slots_of(major(), minor()) : std::nullopt;
     if (slots && registry && registry()) return Registry{registry(), *slots};
     std::fprintf(stderr, "[polyfix] Cannot self-register with this version of %s; load the plugins with "
@@ -87,10 +92,25 @@ std::optional<Registry> registry_of(const std::string& path) {
     return std::nullopt;
 }
 
-// Polygraphy opens plugin libraries before it imports TensorRT. Then TensorRT is sought on the loader's path.
+// A TensorRT from pip is not on the loader's path, so only Python can find it. Does nothing outside Python.
+void import_tensorrt() {
+    const auto is_initialized = symbol<int()>(RTLD_DEFAULT, "Py_IsInitialized");
+    if (!is_initialized || !is_initialized()) return;
+    const int lock = symbol<int()>(RTLD_DEFAULT, "PyGILState_Ensure")();
+    if (!symbol<void*(const char*)>(RTLD_DEFAULT, "PyImport_ImportModule")("tensorrt")) {
+        symbol<void()>(RTLD_DEFAULT, "PyErr_Clear")();
+    }
+    symbol<void(int)>(RTLD_DEFAULT, "PyGILState_Release")(lock);
+}
+
+// Polygraphy opens plugin libraries before it imports TensorRT, so the one that it will use has to be loaded here.
 std::vector<Registry> find_registries() {
+    if (loaded_tensorrt_libraries().empty()) {
+        import_tensorrt();
+        dlopen("libtensorrt_rtx.so", RTLD_LAZY);
+    }
     std::vector<std::string> paths = loaded_tensorrt_libraries();
-    if (paths.empty()) paths = {"libtensorrt_rtx.so", "libnvinfer.so.11", "libnvinfer.so.10"};
+    if (paths.empty()) paths = {"libnvinfer.so.11", "libnvinfer.so.10"};
     std::vector<Registry> registries;
     for (const std::string& path : paths) {
         if (const auto registry = registry_of(path)) registries.push_back(*registry);

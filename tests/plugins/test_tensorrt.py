@@ -3,7 +3,6 @@
 import importlib.util
 import json
 import os
-import shutil
 import sys
 from pathlib import Path
 
@@ -152,12 +151,26 @@ def test_profile_that_reaches_2_to_the_31_is_refused(build_engines):
     assert "can reach 2^31 elements" in log
 
 
-def test_polygraphy_loads_it(library, environment, tmp_path):
-    polygraphy = shutil.which("polygraphy", path=Path(sys.executable).parent) or pytest.skip("needs polygraphy")
-    model, engine = save(nonzero("float", 9)[0], tmp_path / "model.onnx"), tmp_path / "model.engine"
-    command = [polygraphy, "convert", model, "--plugins", library, "-o", engine]
-    run(*command, POLYGRAPHY_USE_TENSORRT_RTX="1", **environment)
+@pytest.mark.parametrize("polyfix", [False, True], ids=["plain", "polyfix"])
+def test_polygraphy_loads_it(library, environment, tmp_path, polyfix):
+    """--polyfix supplies RTX's unversioned name itself."""
+    model, engine = save(nonzero("float", 10**6)[0], tmp_path / "model.onnx"), tmp_path / "model.engine"
+    command = [Path(sys.executable).with_name("polygraphy"), "convert", model, "--plugins", library, "-o", engine]
+    flags, variables = (["--polyfix"], {}) if polyfix else ([], environment)
+    run(*command, *flags, POLYGRAPHY_USE_TENSORRT_RTX="1", **variables)
     assert b"NonZero" in engine.read_bytes()
+
+
+def test_finds_a_tensorrt_from_pip_that_is_not_yet_imported(library, tmp_path):
+    (tmp_path / "tensorrt.py").write_text("from tensorrt_rtx import *")
+    script = f"""import ctypes; ctypes.CDLL({str(library)!r}); import tensorrt
+print([creator.name for creator in tensorrt.get_plugin_registry().all_creators])"""
+    assert "PolyfixTopK" in run(sys.executable, "-c", script, PYTHONPATH=str(tmp_path))
+
+
+def test_opens_without_any_tensorrt(library):
+    script = f"import ctypes; print(ctypes.CDLL({str(library)!r}).polyfix_register_plugins())"
+    assert run(sys.executable, "-I", "-S", "-c", script, LD_LIBRARY_PATH="") == "0\n"
 
 
 def test_links_to_no_tensorrt_or_cuda_library(library):
