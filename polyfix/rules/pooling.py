@@ -23,11 +23,13 @@ from polyfix.rules.support.blocks import (
 from polyfix.rules.windows import Window, windows
 from polyfix.targets.tensorrt.modes import (
     lp_pool_ceil_mode,
+    lrn_form,
     norm_order,
     norm_without_abs,
     pool_dilation,
     pool_indices,
     pool_rank,
+    pool_window,
 )
 from polyfix.targets.tensorrt.operators import missing_operator
 
@@ -38,7 +40,8 @@ def _taps(op: Site, x: Tensor, kernel: Sequence[int]) -> Iterator[tuple[int, Win
     """From the last axis to the first: the axis, its window, and the index of each tap at each place."""
     op.require(x.rank < 8, "it would need a tensor of rank 9")
     for axis, window in reversed(list(enumerate(windows(op, x.shape[2:], kernel), 2))):
-        within_budget(op, math.ceil(window.kernel / window.stride), MAX_OVERLAP, "overlapping windows")
+        overlap = symbolic.minimum(math.ceil(window.kernel / window.stride), window.count)
+        within_budget(op, overlap, MAX_OVERLAP, "overlapping windows")
         starts = positions(op, window.count, after=1) * window.stride - window.before
         yield axis, window, starts + list(range(0, window.extent, window.dilation))
 
@@ -59,7 +62,7 @@ def drop_pool_indices(op: Site, x: Tensor) -> Tensor | None:
     return op.MaxPool(x, **{name: op.view.attr(name) for name in op.node.attributes})
 
 
-@rule("MaxPool", cures=[pool_dilation, pool_indices, pool_rank])
+@rule("MaxPool", cures=[pool_dilation, pool_indices, pool_rank, pool_window])
 def max_pool_by_gather(op: Site, x: Tensor, *, kernel_shape: list[int], storage_order: int = 0) -> list[Tensor]:
     """Gathers each window's taps and takes their maximum, along one axis after the other.
 
@@ -83,7 +86,7 @@ def max_pool_by_gather(op: Site, x: Tensor, *, kernel_shape: list[int], storage_
     return [y.cast(x.dtype), origin]
 
 
-@rule("AveragePool", cures=[pool_dilation, pool_rank])
+@rule("AveragePool", cures=[pool_dilation, pool_rank, pool_window])
 def average_pool_by_gather(op: Site, x: Tensor, *, kernel_shape: list[int], count_include_pad: int = 0) -> Tensor:
     """Gathers each window's taps and takes their mean, along one axis after the other.
 
@@ -103,7 +106,12 @@ def average_pool_by_gather(op: Site, x: Tensor, *, kernel_shape: list[int], coun
     return y.cast(x.dtype)
 
 
-@rule("LpPool", cures=[lp_pool_ceil_mode, norm_order, pool_dilation, pool_rank], grade=Grade.ROUNDING, tolerance=1e-5)
+@rule(
+    "LpPool",
+    cures=[lp_pool_ceil_mode, norm_order, pool_dilation, pool_rank, pool_window],
+    grade=Grade.ROUNDING,
+    tolerance=1e-5,
+)
 def lp_pool_by_gather(op: Site, x: Tensor, *, kernel_shape: list[int], p: int) -> Tensor:
     """sum(|x| ** p) ** (1 / p) over each window's gathered taps. At most 64 windows overlap along an axis."""
 
@@ -120,6 +128,16 @@ def decompose_global_lp_pool(op: Site, x: Tensor, *, p: int) -> Tensor:
     """sum(|x| ** p) ** (1 / p) over the spatial axes."""
     axes = list(range(2, x.rank))
     return norm(op, x, p, lambda y: op.ReduceSum(y, axes=axes) if axes else y).cast(x.dtype)
+
+
+@rule("LRN", cures=lrn_form, grade=Grade.ROUNDING, tolerance=1e-5)
+def lrn_by_gather(op: Site, x: Tensor, *, alpha: float, beta: float, bias: float, size: int) -> Tensor:
+    """x / (bias + alpha * mean(x ** 2)) ** beta, over the gathered neighbouring channels. `size` is at most 64."""
+    within_budget(op, size, MAX_OVERLAP, "channels in a window")
+    wide, channels = widened(x), x.shape[1]
+    index = positions(op, channels, after=1) + [tap - (size - 1) // 2 for tap in range(size)]
+    squares = _sum(op, wide * wide, 1, index, is_inside(index, channels))
+    return (wide / op.Pow(squares * (alpha / size) + bias, op.const(beta, wide.dtype))).cast(x.dtype)
 
 
 @rule("MaxUnpool", cures=missing_operator)

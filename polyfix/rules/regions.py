@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -29,11 +29,11 @@ from polyfix.targets.tensorrt.operators import missing_operator
 MAX_REGION_ELEMENTS = 2**28
 
 
-def _bins(op: Site, rois: Tensor, counts: Sequence[int]) -> Iterator[tuple[Tensor, Tensor]]:
+def _bins(op: Site, rois: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     """Down, then across: where each bin starts, as [region, bin, 1], and its length, as [region, 1, 1]."""
     is_centered = op.view.attr("coordinate_transformation_mode") == "half_pixel"
     corners = unsqueeze(op, widened(rois) * op.view.attr("spatial_scale") - 0.5 * is_centered, after=1)
-    for column, count in zip((1, 0), counts, strict=True):
+    for column, count in ((1, op.view.attr("output_height")), (0, op.view.attr("output_width"))):
         start = cut(op, corners, column, column + 1, 1)
         length = cut(op, corners, column + 2, column + 3, 1) - start
         length = (length if is_centered else op.Max(length, 1)) / count
@@ -46,27 +46,22 @@ def _is_near(place: Tensor, size: Dim) -> Tensor:
 
 
 @rule("RoiAlign", cures=missing_operator, grade=Grade.ROUNDING, tolerance=1e-4)
-def roi_align_by_gather(
-    op: Site,
-    x: Tensor,
-    rois: Tensor,
-    images: Tensor,
-    *,
-    mode: str,
-    output_height: int,
-    output_width: int,
-    sampling_ratio: int,
-) -> Tensor | None:
-    """Interpolates each bin's sample points and pools them, for a fixed `sampling_ratio`.
+def decompose_roi_align(op: Site, x: Tensor, rois: Tensor, images: Tensor, *, mode: str, sampling_ratio: int) -> Tensor:
+    """Interpolates each bin's sample points and pools them.
 
-    The samples take `sampling_ratio` squared times the memory of the output.
+    The samples take `sampling_ratio` squared times the memory of the output. With `sampling_ratio=0`,
+    their number depends on the data, and the average is two products with weights for each pixel. The feature
+    map must then be finite, and the budget is 268,435,456 for regions x output height x channels x width.
     """
-    if sampling_ratio <= 0:
-        return None
+    if sampling_ratio > 0:
+        return _pool_samples(op, x, rois, images, mode, sampling_ratio)
+    op.require(mode == "avg", "it cannot take the maximum of a number of samples that depends on the data")
+    return _weigh_pixels(op, x, rois, images)
+
+
+def _pool_samples(op: Site, x: Tensor, rois: Tensor, images: Tensor, mode: str, sampling_ratio: int) -> Tensor:
     steps, places, nears = (np.arange(sampling_ratio) + 0.5) / sampling_ratio, [], []
-    for (start, length), size, axes in zip(
-        _bins(op, rois, [output_height, output_width]), x.shape[2:], ([3, 4], [1, 2]), strict=True
-    ):
+    for (start, length), size, axes in zip(_bins(op, rois), x.shape[2:], ([3, 4], [1, 2]), strict=True):
         place = op.Unsqueeze(start + length * steps, axes=axes)
         places.append(clamp(op, place, 0, size - 1))
         nears.append(_is_near(place, size))
@@ -77,30 +72,12 @@ def roi_align_by_gather(
     return move_axis(op, pooled, -1, 1).cast(x.dtype)
 
 
-@rule("RoiAlign", cures=missing_operator, grade=Grade.ROUNDING, tolerance=1e-4)
-def adaptive_roi_align_by_matmul(
-    op: Site,
-    x: Tensor,
-    rois: Tensor,
-    images: Tensor,
-    *,
-    mode: str,
-    output_height: int,
-    output_width: int,
-    sampling_ratio: int,
-) -> Tensor | None:
-    """With `sampling_ratio=0`, averaging is one matrix of weights down and one across, for each region.
-
-    The feature map must be finite. The budget is 268,435,456 elements for regions x output height x
-    channels x width.
-    """
-    if sampling_ratio > 0:
-        return None
-    op.require(mode == "avg", "it cannot take the maximum of a number of samples that depends on the data")
+def _weigh_pixels(op: Site, x: Tensor, rois: Tensor, images: Tensor) -> Tensor:
+    output_height, output_width = op.view.attr("output_height"), op.view.attr("output_width")
     (batch, channels, height, width), regions = x.shape, rois.shape[0]
     largest = regions * output_height * symbolic.maximum(channels * width, batch * height)
     within_budget(op, largest, MAX_REGION_ELEMENTS, "intermediate elements")
-    bins = _bins(op, rois, [output_height, output_width])
+    bins = _bins(op, rois)
     down, across = (_pixel_weights(op, *each, size) for each, size in zip(bins, (height, width), strict=True))
     is_own = op.Equal(unsqueeze(op, images, after=3), positions(op, batch, after=1)).cast(down.dtype)
     down = reshape(op, op.Unsqueeze(down, axes=[2]) * is_own, [regions * output_height, batch * height])

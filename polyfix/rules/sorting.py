@@ -84,7 +84,7 @@ def _without(op: Builder, places: Tensor, taken: Tensor, count: Tensor) -> Tenso
     return cut(op, op.ScatterElements(places, moved_to, places, axis=last), 0, op.Max(left, 1), last)
 
 
-@rule("ArgMax", "ArgMin", cures=arg_max_of_vector)
+@rule("ArgMax", "ArgMin", "Hardmax", cures=arg_max_of_vector)
 def arg_max_of_row(op: Site, x: Tensor) -> Tensor:
     """Searches a vector as a matrix of one row."""
     (found,) = op.same(op.Unsqueeze(x, axes=[0]), axis=1)
@@ -96,7 +96,7 @@ def compact(op: Builder, slots: Tensor, is_kept: Tensor, length: Dim) -> Tensor:
     slots = op.Where(is_kept, slots, length)
     placed = op.ScatterElements(full(op, [length + 1], 0), slots, positions(op, length))
     count = count_kept(op, is_kept)
-    if op.target.within("trt<9"):  # only NonZero can make a size from data there
+    if op.work.target.within("trt<9"):  # only NonZero can make a size from data there
         return op.Gather(placed, op.Squeeze(op.NonZero(positions(op, length) < count), axes=[0]))
     return cut(op, placed, 0, count)
 

@@ -1,4 +1,4 @@
-"""Fourier transforms as products with their basis."""
+"""Fourier transforms as products with their basis, and mel filters."""
 
 from __future__ import annotations
 
@@ -52,6 +52,12 @@ def stft_by_matmul(
     if window is not None:
         frames *= unsqueeze(op, widened(window), after=1)
     return _transform(op, frames, count, inverse=False, onesided=bool(onesided)).cast(x.dtype)
+
+
+@rule("MelWeightMatrix", cures=missing_operator)
+def store_mel_weights(op: Site) -> Tensor:
+    """Stores the matrix, where all its inputs are constants."""
+    return op.const(op.outputs[0].constant)
 
 
 def _transform(op: Site, x: Tensor, length: Dim, *, inverse: bool, onesided: bool) -> Tensor:

@@ -18,7 +18,19 @@ FOLD = """(float[B,18,9] x) => (float[B,2,5,5] y) <int64[2] image = {5,5}, int64
     y = Col2Im<strides=[2,2], pads=[1,1,1,1]>(x, image, block)
 }"""
 
+LRN = "(float[B,6,2,3] x) => (float[B,6,2,3] y) { y = LRN<size=%d, alpha=0.5>(x) }"
+WIDE = "(float[B,1,250,400] x) => (float[B,1,1,W] y) { y = AveragePool<kernel_shape=[250,%d]>(x) }"
+
 CASES = [
+    Case("lrn-by-gather", LRN % 17, LRN % 15),
+    Case("average-pool-by-gather", WIDE % 400, WIDE % 399, id="wide", scopes=["top"]),
+    Case(
+        "lp-pool-by-gather",
+        "(float[B,2,6] x) => (float[B,2,5] y) { y = LpPool<kernel_shape=[2]>(x) }",
+        POOL % ("LpPool", 1),
+        id="line",
+        scopes=["top"],
+    ),
     Case("drop-pool-indices", INDICES % "", INDICES % USED),
     Case("max-pool-by-gather", POOL % ("MaxPool", 2), POOL % ("MaxPool", 1)),
     Case("average-pool-by-gather", POOL % ("AveragePool", 2), POOL % ("AveragePool", 1), opset=19),
@@ -70,6 +82,13 @@ def test_a_tap_just_past_the_padding_counts():
     attributes = {"kernel_shape": [2], "dilations": [2], "strides": [2], "ceil_mode": 1, "count_include_pad": 1}
     check("average-pool-by-gather", *one_node("AveragePool", [x], **attributes), expected=[np.float32([[[4, 3]]])])
     assert "overhangs" in declined(one_node("AveragePool", [Static(x)], **attributes | {"strides": [3]})[0])
+
+
+@drawn(6)
+def test_lrn(dice):
+    x = dice.floats([2, *dice.numbers(1, 6, dice.number(1, 3))])
+    model, feed = one_node("LRN", [x], size=dice.pick(2, 4, 18), alpha=0.7, beta=dice.pick(0.5, 0.75), bias=2.0)
+    check("lrn-by-gather", model, feed, reference=True)
 
 
 @drawn(10)

@@ -17,8 +17,14 @@ OPTIONS = {
 }
 
 CASES = [
-    Case("roi-align-by-gather", ALIGN % 2, {"target": "trt10.3"}, options=OPTIONS),
-    Case("adaptive-roi-align-by-matmul", ALIGN % 0, ALIGN % 2, options=OPTIONS),
+    Case("decompose-roi-align", ALIGN % 2, {"target": "trt10.3"}, id="fixed", options=OPTIONS),
+    Case(
+        "decompose-roi-align",
+        ALIGN % 0,
+        {"options": {"value_ranges": OPTIONS["value_ranges"]}},
+        id="adaptive",
+        options=OPTIONS,
+    ),
     Case("max-roi-pool-by-table", POOL % 8, POOL % "W", options={"value_ranges": {"rois": (0, 0.9)}}),
 ]
 test_rule = rule_tests(CASES)
@@ -41,8 +47,7 @@ def test_roi_align(dice):
     }
     attributes |= dice.pick({"opset": 16}, {"opset": 10}, {"coordinate_transformation_mode": "output_half_pixel"})
     inputs = [x, Static(rois, 1), dice.integers(len(rois), 0, 1)]
-    rule = "roi-align-by-gather" if ratio else "adaptive-roi-align-by-matmul"
-    check(rule, *one_node("RoiAlign", inputs, sampling_ratio=ratio, **attributes))
+    check("decompose-roi-align", *one_node("RoiAlign", inputs, sampling_ratio=ratio, **attributes))
 
 
 @drawn(8)

@@ -81,3 +81,7 @@ def test_k_as_an_input_with_bounds():
 )
 def test_budgets(text, reason):
     assert reason in declined(parse(text))
+
+
+def test_hardmax_of_a_vector():
+    check("arg-max-of-row", *one_node("Hardmax", [Static(np.float32([1, 3, 3, 2]))]))

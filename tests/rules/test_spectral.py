@@ -11,7 +11,14 @@ STFT = """(float[B,16,1] x) => (float[B,F,3,2] y) <int64 step = {2}, float[4] wi
     y = STFT(x, step, window)
 }"""
 
+MEL = """(float[B,201] x) => (float[B,40] y)
+    <int64 bins = {40}, int64 length = {400}, int64 rate = {16000}, float low = {0}, float high = {8000}> {
+    filters = MelWeightMatrix(bins, length, rate, low, high)
+    y = MatMul(x, filters)
+}"""
+
 CASES = [
+    Case("store-mel-weights", MEL, DFT % 12, opset=17),
     Case("dft-by-matmul", DFT % 12, DFT % 8192, opset=17),
     Case("stft-by-matmul", STFT, {"target": "trt10.5"}, target="trt10.4", opset=17),
 ]

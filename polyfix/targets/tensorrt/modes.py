@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import onnx_ir as ir
 
 from polyfix.facts import NodeView, symbolic
@@ -27,9 +29,9 @@ def top_k_too_large(node: NodeView) -> str | None:
     return f"K is {k}." if symbolic.less(MAX_TOP_K, k) else None
 
 
-@limit("ArgMax", "ArgMin", error="at least 2 dimensions are required for input")
+@limit("ArgMax", "ArgMin", {"Hardmax": "trt>=10 rtx"}, error="at least 2 dimensions are required for input")
 def arg_max_of_vector(node: NodeView) -> bool:
-    """ArgMax and ArgMin need at least two axes."""
+    """ArgMax, ArgMin and Hardmax need at least two axes."""
     return node[0].rank == 1
 
 
@@ -54,7 +56,7 @@ def scatter_reduction_ignored(node: NodeView) -> str | None:
     return _reduction(node)
 
 
-@limit("ScatterElements", on="trt>=10", error="ScatterElements reduction attribute", advice=_SCATTER_ADVICE)
+@limit("ScatterElements", on="trt>=10", advice=_SCATTER_ADVICE)
 def scatter_beyond_plugin(node: NodeView) -> bool:
     """The plugin behind ScatterElements has no `mean`, and reduces no BF16 or INT8 data."""
     lacks_type = node[0].dtype in (ir.DataType.BFLOAT16, ir.DataType.INT8)
@@ -122,10 +124,32 @@ def pool_dilation(node: NodeView) -> bool:
     return any(dilation != 1 for dilation in node.attr("dilations") or ())
 
 
-@limit(*_POOLS, error="The attribute kernel_shape misaligns with the shape of the input tensor.")
+@limit(
+    *_POOLS,
+    error="The attribute kernel_shape misaligns with the shape of the input tensor. / "
+    "(windowSize).nbDims == 2 || (windowSize).nbDims == 3",
+)
 def pool_rank(node: NodeView) -> bool:
-    """Pooling has at most three spatial axes."""
-    return len(node.attr("kernel_shape")) > 3
+    """Pooling has at most three spatial axes, and LpPool at least two."""
+    rank = len(node.attr("kernel_shape"))
+    return rank > 3 or (rank == 1 and node.operator == "LpPool")
+
+
+@limit(*_POOLS, error="volume(windowSize) < maxKernelDimsProduct((windowSize).nbDims)")
+def pool_window(node: NodeView) -> bool:
+    """A pooling window of one or two axes holds fewer than 100,000 elements."""
+    kernel = node.attr("kernel_shape")
+    return len(kernel) < 3 and math.prod(kernel) >= 100_000
+
+
+@limit(
+    "LRN",
+    error="windowSize >= kLRN_MIN_WINDOW && windowSize <= kLRN_MAX_WINDOW && (windowSize & 0x1) / "
+    "at least 4 dimensions are required for input",
+)
+def lrn_form(node: NodeView) -> bool:
+    """LRN needs an odd `size` of at most 15, and at least four axes."""
+    return node.attr("size") not in range(1, 16, 2) or node[0].rank < 4
 
 
 @limit("MaxPool", error="This version of TensorRT doesn't support mode than 1 outputs for MaxPool nodes!")
@@ -216,7 +240,7 @@ def grid_sample_volume(node: NodeView) -> bool:
     return node[0].rank == 5
 
 
-@limit("GridSample")
+@limit("GridSample", error="elem(input.getDimensions().nbDims, {4, 5})")
 def grid_sample_rank(node: NodeView) -> bool:
     """GridSample samples neither lines nor more than three spatial axes."""
     return node[0].rank not in (4, 5)
