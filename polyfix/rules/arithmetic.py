@@ -96,6 +96,8 @@ def one_hot_by_comparison(op: Site, indices: Tensor, depth: Tensor, values: Tens
     if op.view.since >= 11:
         index = op.Where(index < 0, index + depth, index)
     is_hot = op.Equal(index, positions(op, depth, after=indices.rank - axis))
+    if is_hot.fact.is_constant:  # the values may be sizes, among which TensorRT selects only as a vector
+        return reshape(op, op.Gather(values, op.Reshape(is_hot.cast(INT64), [-1])), is_hot.shape)
     return op.Where(is_hot, cut(op, values, 1, 2), cut(op, values, 0, 1))
 
 
