@@ -5,8 +5,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -195,6 +196,19 @@ def steady_shapes(view: NodeView) -> dict[ir.Value, tuple[Dim, ...]]:
         return {
             v: shape for v, shape in zip(values, shapes, strict=True) if shape is not None and shape == facts[v].shape
         }
+    finally:
+        facts.learn(view)
+
+
+@contextlib.contextmanager
+def supposing(view: NodeView, given: Mapping[ir.Value, Fact]) -> Iterator[None]:
+    """Within it, the facts of a loop's body are those of an iteration in which these hold."""
+    facts, body = view.facts, view.attr("body")
+    try:
+        for value, fact in given.items():
+            facts[value] = fact
+        facts.learn_all(node for node in body if not given.keys() & node.outputs)
+        yield
     finally:
         facts.learn(view)
 

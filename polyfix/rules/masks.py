@@ -1,4 +1,4 @@
-"""Indexing with a boolean mask, where the number of selected elements shows in an output's size."""
+"""Indexing with a boolean mask. `padding` takes the forms that lie between these."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ import onnx_ir as ir
 
 from polyfix.authoring import Site, Tensor, rule
 from polyfix.facts import symbolic
+from polyfix.rules.padding.operators import ELEMENTWISE
 from polyfix.rules.padding.sources import padded_coordinates
 from polyfix.rules.support.blocks import cut, within_budget
 from polyfix.targets.tensorrt.operators import missing_operator
 from polyfix.targets.tensorrt.sizes import non_zero
 
 MAX_SEARCHED_ELEMENTS = 2**18
+_MAX_FORMULA_NODES = 64
 
 
 @rule("Compress", cures=missing_operator)
@@ -23,6 +25,52 @@ def compress_as_gather(op: Site, x: Tensor, condition: Tensor, *, axis: int | No
     if (mask := condition.fact.value) is not None:
         return op.Gather(x, op.const(np.flatnonzero(mask), ir.DataType.INT64), axis=axis)
     return op.Gather(x, op.Squeeze(op.NonZero(condition), axes=[0]), axis=axis)
+
+
+@rule("ScatterND", error=non_zero.error)
+def assign_with_where(op: Site, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str | None) -> Tensor | None:
+    """`x[mask] = f(y[mask])` is Where(mask, f(y), x), where f is elementwise and all have the mask's shape."""
+    mask = _mask_of(op, indices) if op.target.within(non_zero.versions("NonZero")) else None
+    if mask is None or mask.shape != x.shape or reduction not in (None, "none"):
+        return None
+    # Exporters fit the values to the number of indices, which changes nothing here.
+    if (view := updates.made_by("Slice")) and view.ints("starts") == [0] and view.ints("steps") in (None, [1]):
+        updates = op.tensor(view.input_value(0))
+    while (view := updates.made_by("Expand", "Reshape")) and view[0].rank < 2:
+        updates = op.tensor(view.input_value(0))
+    return op.Where(mask.cast(ir.DataType.BOOL), _on_all(op, updates, mask, {}), x)
+
+
+def _mask_of(op: Site, indices: Tensor) -> Tensor | None:
+    turned = indices.made_by("Transpose")
+    if turned is None or list(turned.attr("perm", [1, 0])) != [1, 0]:
+        return None
+    found = op.tensor(turned.input_value(0)).made_by("NonZero")
+    if found is None:
+        return None
+    mask = op.tensor(found.input_value(0))
+    while (view := mask.made_by("Expand", "Identity")) and view[0].shape == mask.shape:
+        mask = op.tensor(view.input_value(0))
+    return mask
+
+
+def _on_all(op: Site, part: Tensor, mask: Tensor, dense: dict[ir.Value, Tensor]) -> Tensor:
+    """A vector computed from the selected elements, computed from all of them instead."""
+    if part.fact.size == 1 and part.rank < 2:
+        return part
+    if view := part.made_by("GatherND"):
+        source, own = op.tensor(view.input_value(0)), _mask_of(op, op.tensor(view.input_value(1)))
+        is_same = own is not None and own.value is mask.value and source.shape == mask.shape
+        op.require(is_same and not view.attr("batch_dims"), "its values are selected in another way")
+        return source
+    if part.value not in dense:
+        view, dense[part.value] = part.made_by(*ELEMENTWISE), part
+        if view is None or len(dense) > _MAX_FORMULA_NODES:
+            op.decline("its values are no short elementwise formula")
+        op.require(view.operator not in ("Div", "Mod") or part.dtype.is_floating_point(), "it could divide by 0")
+        inputs = [x and _on_all(op, op.tensor(x), mask, dense) for x in view.node.inputs]
+        dense[part.value] = op.redo(view, *inputs)[0]
+    return dense[part.value]
 
 
 @rule("NonZero", cures=non_zero, last_resort=True)

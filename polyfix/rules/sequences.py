@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 
+import numpy as np
 import onnx_ir as ir
 
 from polyfix.authoring import Site, Tensor, rule
@@ -108,3 +109,32 @@ def return_elements(op: Site, condition: Tensor) -> list[Tensor]:
     return [
         next(results) if n is None else op.SequenceConstruct(*(next(results) for _ in range(n))) for n in layouts[0]
     ]
+
+
+@rule("If", cures=body_with_sequence, order=1)
+def return_optional_with_flag(op: Site, condition: Tensor) -> dict[ir.Value, Tensor] | None:
+    """Returns an optional tensor as a flag and a tensor. A branch that has none gives a single zero."""
+    kind = op.outputs[0].fact.container
+    if len(op.outputs) > 1 or kind is None or not kind.optional_type.elem_type.HasField("tensor_type"):
+        return None
+    optional = op.node.outputs[0]
+    readers = optional.consumers()
+    is_local = all(
+        node.op_type in ("OptionalGetElement", "OptionalHasElement") and node.graph is op.node.graph for node in readers
+    )
+    op.require(is_local and not optional.is_graph_output(), "the optional is passed on")
+    contents = [_content(op, op.tensor(body.outputs[0])) for body in branches(op.node)]
+    model = next((x for x in contents if x is not None), None)
+    if model is None:
+        op.decline("the optional is always empty")
+
+    def with_flag(body: ir.Graph) -> list[Tensor]:
+        content = _content(op, op.inline(body)[0])
+        return [
+            op.const(content is not None),
+            op.const(np.zeros([1] * model.rank), model.dtype) if content is None else content,
+        ]
+
+    then, otherwise = (op.graph(functools.partial(with_flag, body)) for body in branches(op.node))
+    flag, content = op.If(condition, then_branch=then, else_branch=otherwise, outputs=2)
+    return {node.outputs[0]: op.Identity(flag if node.op_type == "OptionalHasElement" else content) for node in readers}

@@ -6,12 +6,14 @@ import onnx_ir as ir
 
 from polyfix import graphs
 from polyfix.authoring import Site, Tensor, rule
-from polyfix.facts import Dim, NodeView, symbolic
-from polyfix.facts.control_flow import steady_shapes
+from polyfix.facts import Dim, Fact, NodeView, symbolic
+from polyfix.facts.control_flow import behind_identities, runs_to_trip_count, steady_shapes, supposing
 from polyfix.facts.fact import bare
 from polyfix.rules.support import sequences
-from polyfix.rules.support.loops import loop, state_of
+from polyfix.rules.support.blocks import INT64, cut, positions
+from polyfix.rules.support.loops import loop, scalar, state_of
 from polyfix.targets.tensorrt.loops import body_with_sequence
+from polyfix.targets.tensorrt.operators import missing_operator
 
 
 def appends(op: Site, before: ir.Value, after: ir.Value) -> list[ir.Node] | None:
@@ -121,3 +123,61 @@ def _as_rows(op: Site, scanned: Tensor, each: int, shape: tuple[Dim, ...]) -> Te
 
 def _is_outside(op: Site, value: ir.Value) -> bool:
     return value.graph in (op.node.graph, op.work.model.graph)
+
+
+@rule("ConcatFromSequence", cures=missing_operator, order=1)
+def gather_repeats(op: Site, sequence: Tensor, *, axis: int, new_axis: int) -> Tensor | None:
+    """Replaces the Loop that PyTorch exports for `repeat_interleave` with one Gather.
+
+    Each output position finds its source by a binary search in the running sum of the repeats. The size of the
+    result still depends on their values.
+    """
+    view = sequence.made_by("Loop")
+    if view is None or new_axis or (found := _repeated(op, view, axis)) is None:
+        return None
+    x, repeats = found
+    trips = op.Reshape(op.tensor(view.input_value(0)), [1])
+    starts = op.CumSum(op.Concat([0], cut(op, repeats, 0, trips), axis=0), op.const(0))
+    place, index = positions(op, scalar(op, op.Gather(starts, trips))), op.const(0)
+    for level in reversed(range(max(min(symbolic.bounds(x.shape[axis])[1], 2**31) - 1, 1).bit_length())):
+        further = op.Min(index + 2**level, trips)
+        index = op.Where(op.Gather(starts, further) > place, index, further)
+    return op.Gather(x, index, axis=axis)
+
+
+def _repeated(op: Site, view: NodeView, axis: int) -> tuple[Tensor, Tensor] | None:
+    """For a Loop that lists row i of x, repeated repeats[i] times: x and repeats."""
+    body = view.attr("body")
+    is_listing = len(view.inputs) == 3 and op.tensor(view.input_value(2)).made_by("SequenceEmpty")
+    inserts = appends(op, body.inputs[2], body.outputs[1]) if is_listing and runs_to_trip_count(view) else None
+    if not inserts or len(inserts) > 1:
+        return None
+    chain = [op.tensor(behind_identities(op.tensor(inserts[0].inputs[1]).value))]
+    for operator in ("Reshape", "Expand", "Unsqueeze"):
+        if (link := chain[-1].made_by(operator)) is None:
+            return None
+        chain.append(op.tensor(link.input_value(0)))
+    piece, expanded, _, row = chain
+    if (x := _picked_from(op, row, body, axis)) is None:
+        return None
+    for size in (op.tensor(node.outputs[0]) for node in body):
+        if (
+            size.fact.dtype == INT64
+            and size.fact.shape == (1,)
+            and (repeats := _picked_from(op, size, body, 0)) is not None
+        ):
+            count, at = symbolic.unknown_dim(1), axis % x.rank
+            with supposing(view, {size.value: Fact.of_elements(INT64, [count])}):
+                before, after = x.shape[:at], x.shape[at + 1 :]
+                if (expanded.fact.shape, piece.fact.shape) == ((*before, 1, count, *after), (*before, count, *after)):
+                    return x, repeats
+    return None
+
+
+def _picked_from(op: Site, row: Tensor, body: ir.Graph, axis: int) -> Tensor | None:
+    """The tensor from outside of which this is the current iteration's row."""
+    view, number = row.made_by("Gather"), op.facts[body.inputs[0]]
+    if view is None or view[1].shape != (1,) or view[1].items() != number.items():
+        return None
+    x = op.tensor(view.input_value(0))
+    return x if x.value.graph is not body and view.attr("axis") % x.rank == axis % x.rank else None

@@ -7,8 +7,8 @@ import functools
 import onnx_ir as ir
 
 from polyfix import graphs
-from polyfix.authoring import Site, Tensor, rule
-from polyfix.facts import Fact, NodeView, symbolic
+from polyfix.authoring import Grade, Site, Tensor, rule
+from polyfix.facts import Dim, Fact, NodeView, symbolic
 from polyfix.facts.control_flow import (
     at_most,
     behind_identities,
@@ -16,19 +16,36 @@ from polyfix.facts.control_flow import (
     is_extended,
     runs_to_trip_count,
     steady_shapes,
+    supposing,
 )
 from polyfix.facts.view import normal_axis
 from polyfix.rules.support.blocks import INT64, clamp, cut, full, positions, reshape, unsqueeze
 from polyfix.rules.support.loops import loop, state_of, trip_count
 from polyfix.targets.tensorrt.loops import carried_shape_changes, has_trip_count, loop_sizes_vary
-from polyfix.targets.tensorrt.sizes import is_sized_by_iteration
+from polyfix.targets.tensorrt.sizes import is_sized_by_iteration, slice_without_axes
 
 MAX_BUFFER_ELEMENTS = 2**28
+
+
+@rule("Slice", cures=slice_without_axes, order=1)
+def name_slice_axes(op: Site, x: Tensor, starts: Tensor) -> list[Tensor]:
+    """Gives Slice its default axes: the first ones."""
+    return op.same(axes=list(range(starts.static(0))))
 
 
 @rule("Slice", error=loop_sizes_vary.error)
 def gather_window(op: Site, x: Tensor) -> Tensor | None:
     """In a loop, x[i : i + k] = gather(x, i + range(k)), where the trip count keeps the window inside x."""
+    return _window(op, x, is_inside=False)
+
+
+@rule("Slice", error=loop_sizes_vary.error, grade=Grade.ASSUMPTION, opt_in=True, order=2)
+def assume_window_inside(op: Site, x: Tensor) -> Tensor | None:
+    """Like `gather-window`, on your word that no window in a loop reaches past the end of its tensor."""
+    return _window(op, x, is_inside=True)
+
+
+def _window(op: Site, x: Tensor, *, is_inside: bool) -> Tensor | None:
     if _varying_slice(op, op.node.outputs[0]) is None:
         return None
     starts, ends = op.view.formulas("starts") or [], op.view.formulas("ends") or []
@@ -37,9 +54,9 @@ def gather_window(op: Site, x: Tensor) -> Tensor | None:
         if symbolic.is_formula(start) and symbolic.is_formula(end):
             x = op.Slice(x, [start], [end], [axis], [step])
             continue
-        is_inside = symbolic.less(start, 0) is False and symbolic.less(x.shape[axis], at_most(end)) is False
         is_window = step == 1 and symbolic.is_formula(end - start) and symbolic.less(end, start) is False
-        op.require(is_inside and is_window, "the slice may change its size")
+        op.require(is_window and symbolic.less(start, 0) is False, "the slice may change its size")
+        op.require(is_inside or symbolic.less(x.shape[axis], at_most(end)) is False, "it may reach past the end")
         first = op.Gather(op.tensor(op.view.input_value("starts")).cast(INT64), [at])
         x = op.Gather(x, first if end - start == 1 else first + positions(op, end - start), axis=axis)
     return x
@@ -134,3 +151,51 @@ def preallocate_carried_value(op: Site, trips: Tensor | None, *, body: ir.Graph)
     if not runs_to_trip_count(op.view):
         results[at] = cut(op, results[at], 0, length, axis)
     return results
+
+
+@rule("Loop", cures=loop_sizes_vary)
+def gather_scanned_row(op: Site, trips: Tensor | None, *, body: ir.Graph) -> list[Tensor] | None:
+    """x[i : i + 1] = gather(x, [i]), where an empty slice would change a scan output's shape, which ONNX forbids."""
+    views = filter(None, (_varying_slice(op, node.outputs[0]) for node in body))
+    row = next((view for view in views if _is_row(op, view) and _cannot_be_empty(op, view)), None)
+    if row is None:
+        return None
+    place, (axis,) = list(body).index(row.node), row.ints("axes") or [0]
+
+    def step(*inputs: Tensor) -> list[Tensor]:
+        results, old = op.inline(body, *inputs), op.nodes[place]
+        new = op.Gather(op.tensor(old.inputs[0]), op.tensor(old.inputs[1]), axis=axis)
+        op.nodes[place] = op.nodes.pop()
+        old.outputs[0].replace_all_uses_with(new.value)
+        graphs.detach([old])
+        return [new if x.value is old.outputs[0] else x for x in results]
+
+    return loop(op, trips, state_of(op), step)
+
+
+def _is_row(op: Site, view: NodeView) -> bool:
+    number = op.facts[op.view.attr("body").inputs[0]]
+    if not number.is_informative or view.formulas("starts") != number.items() or view.ints("steps") not in (None, [1]):
+        return False
+    (axis,) = view.ints("axes") or [0]
+    return view.formulas("ends") == [number.items()[0] + 1] and bool(symbolic.less(0, view[0].dims[axis]))
+
+
+def _cannot_be_empty(op: Site, view: NodeView) -> bool:
+    """Whether all shapes stay as they start while the row exists, and a scan output's changes when it does not."""
+    body, x, (axis,) = op.view.attr("body"), view[0], view.ints("axes") or [0]
+    starts = [Fact(start.fact.dtype, start.fact.shape) for start, _ in state_of(op)]
+
+    def shapes(rows: int) -> list[tuple[Dim, ...] | None]:
+        piece = Fact(x.dtype, [rows if at == axis % x.rank else dim for at, dim in enumerate(x.dims)])
+        with supposing(op.view, {**dict(zip(body.inputs[2:], starts, strict=True)), view.node.outputs[0]: piece}):
+            return [op.facts[value].shape for value in body.outputs[1:]]
+
+    usual, empty = shapes(1), shapes(0)
+    if any(shape is None or shape != start.shape for start, shape in zip(starts, usual, strict=False)):
+        return False
+    scanned = list(zip(usual, empty, strict=True))[len(starts) :]
+    return any(
+        a and b and 0 in b and all(map(symbolic.is_formula, a)) and symbolic.less(0, symbolic.product(a))
+        for a, b in scanned
+    )

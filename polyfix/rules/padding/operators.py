@@ -18,7 +18,8 @@ from polyfix.facts.view import normal_axis
 from polyfix.rules.padding.extents import Padder, pads
 from polyfix.rules.support.blocks import cut, full, positions, reshape, widened
 
-_ELEMENTWISE = (
+ELEMENTWISE = (
+    *POINTWISE,
     *("Abs", "Add", "And", "Cast", "Clip", "Div", "Equal", "Greater", "GreaterOrEqual", "Identity", "IsInf", "IsNaN"),
     *("Less", "LessOrEqual", "Max", "Mean", "Min", "Mod", "Mul", "Neg", "Not", "Or", "Pow", "PRelu", "Sub", "Sum"),
     *("Where", "Xor"),
@@ -42,7 +43,7 @@ def _extreme(dtype: ir.DataType, *, lowest: bool) -> float:
     return INTEGER_RANGES[dtype][not lowest] if dtype in INTEGER_RANGES else -np.inf if lowest else np.inf
 
 
-@pads(*POINTWISE, *_ELEMENTWISE)
+@pads(*ELEMENTWISE)
 def _elementwise(op: Padder, *xs: Tensor | None) -> list[Tensor]:
     _broadcast(op, *(x.shape for x in xs if x is not None))
     inputs = [None if x is None else op.aligned(x, op.result.shape) for x in xs]
@@ -166,12 +167,11 @@ def _reshape(op: Padder, x: Tensor, *_: Tensor) -> Tensor:
     own, new = op.varying_axes(x), [axis for axis, dim in enumerate(dims) if dim in op.extents or op.is_new(dim)]
     op.require(len(own) == len(new) == 1, "the varying axis cannot be told in the result")
     before, after = (symbolic.product(shape[axis + 1 :]) for shape, axis in ((x.shape, own[0]), (dims, new[0])))
-    factor, dim = symbolic.exact_quotient(before, after), x.shape[own[0]]
-    if factor is None or symbolic.product(x.shape[: own[0]]) != symbolic.product(dims[: new[0]]):
-        op.decline("it mixes padding in")
-    if dims[new[0]] not in op.extents:
-        op.note(dims[new[0]], op.length(dim) * factor, op.capacity(dim) * factor)
-    op.require(op.capacity(dims[new[0]]) == op.capacity(dim) * factor, "the result is padded differently")
+    op.require(symbolic.product(x.shape[: own[0]]) == symbolic.product(dims[: new[0]]), "it mixes padding in")
+    old, dim = x.shape[own[0]], dims[new[0]]
+    if dim not in op.extents and (factor := symbolic.exact_quotient(before, after)) is not None:
+        op.note(dim, op.length(old) * factor, op.capacity(old) * factor)
+    op.require(op.capacity(dim) * after == op.capacity(old) * before, "the result is padded differently")
     return reshape(op, op[x], list(map(op.capacity, dims)))
 
 

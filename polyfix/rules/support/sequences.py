@@ -67,6 +67,7 @@ def _split(op: Site, view: NodeView) -> Run:
     split = op.tensor(given)
     if split.rank == 0:
         (size,) = split.fact.items()
+        # Beside `split`, ONNX ignores `keepdims`. PyTorch exports `unbind` as if it did not, and ONNX Runtime agrees.
         op.require(view.attr("keepdims") or size == 1, "runtimes disagree on `keepdims` beside `split`")
         count = symbolic.divide(x.shape[axis] + size - 1, size)
         return Run(x, axis, count, size=size, squeezed=not view.attr("keepdims"))
@@ -152,7 +153,8 @@ def joined(op: Site, run: Run, axis: int, *, new_axis: bool) -> list[Tensor]:
     if not run.squeezed:
         x = reshape(op, x, [*x.shape[:at], run.count, size, *x.shape[at + 1 :]])  # type: ignore[list-item]
     x = move_axis(op, x, at, axis)
+    if new_axis:
+        return [x]
     op.upstream.append(x.value)
-    return [
-        x if new_axis else reshape(op, x, [*x.shape[:axis], x.shape[axis] * x.shape[axis + 1], *x.shape[axis + 2 :]])
-    ]
+    merged = op.dims([x.shape[axis]]) * op.dims([x.shape[axis + 1]])
+    return [op.Reshape(x, [*x.shape[:axis], merged, *x.shape[axis + 2 :]], allowzero=1)]

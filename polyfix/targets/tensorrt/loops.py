@@ -92,7 +92,7 @@ def carried_shape_changes(node: NodeView) -> str:
     "Loop",
     "Scan",
     error="Assertion newNodeOrder.size() == g.nodes.size() failed / cannot be used to compute a shape tensor",
-    advice="Index with x[i] in place of x[i:i+1], and mask in place of slicing.",
+    advice="Mask in place of slicing. If x[i:i+k] always lies inside x, give --enable assume-window-inside.",
 )
 def loop_sizes_vary(node: NodeView) -> str | None:
     """In a loop's body, no size may be computed from the iteration number or from a carried value."""

@@ -56,3 +56,9 @@ def is_sized_by_iteration(node: ir.Node, facts: Facts) -> bool:
 def non_zero(node: NodeView) -> bool:
     """TensorRT-RTX does not have NonZero, which PyTorch exports for indexing with a boolean mask."""
     return True
+
+
+@limit("Slice", error="The shape of input starts misaligns with the shape of input axes", advice="Name the axes.")
+def slice_without_axes(node: NodeView) -> bool:
+    """Slice without `axes` needs a start and an end for every axis."""
+    return node.input("starts") is not None and node.input("axes") is None and node[1].size not in (None, node[0].rank)

@@ -1,0 +1,214 @@
+import numpy as np
+import pytest
+from harness import Case, assert_same_outputs, parse, rewrite, rule_tests
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+NUMBERS = """<bool yes={1}, float half={0.5}, float ten={10}, int64 zero={0}, int64 one={1}, int64 last={-1},
+    int64 three={3}, int64 endless={9223372036854775807}, int64[1] first={0}, int64[1] second={1}>"""
+ROWS = "seq(float[?,?])"
+TOP = {"scopes": ["top"]}
+NESTED = {"scopes": ["top", "if", "function"], "builds": ["top"]}
+
+
+def looping(body, carried="float[?,?]", start="row", *, trips="n", go="yes", before="", after="", scans="", rank=2):
+    """A Loop over the rows of x. Its body takes `a` to `b`, and `going` is true unless it says otherwise."""
+    going = "" if "going =" in body else "going = Identity(c)"
+    return f"""(float[T,2] x) => (float[{",".join("?" * rank)}] y) {NUMBERS} {{
+        size = Shape(x) n = Gather(size, zero) row = Gather(x, first) none = SequenceEmpty() {before}
+        end{", all" * bool(scans)} = Loop({trips}, {go}, {start}) <body = step (int64 i, bool c, {carried} a)
+            => (bool going, {carried} b{scans}) {{ here = Unsqueeze(i, first) {body} {going} }}>
+        {after or "y = Identity(end)"} }}"""
+
+
+def scanning(body, **more):
+    return looping(body + " out = Neg(b)", scans=", float[?,?] out", after="y = Identity(all)", rank=3, **more)
+
+
+def listing(body, start="none", after="y = ConcatFromSequence<axis=0>(end)", **more):
+    return looping("piece = Gather(x, here) " + body, ROWS, start, after=after, **more)
+
+
+PLAIN = looping("b = Neg(a)")
+DOUBLING = "e = Abs(a) f = Add(e, half) b = Add(f, e) top = ReduceMax<keepdims=0>(b) going = Less(top, ten)"
+PREFIX = "next = Add(here, second) part = Slice(x, first, next, first)"
+GROWING = "mean = ReduceMean(a, first) piece = Gather(x, here) new = Add(mean, piece) b = Concat<axis=0>(a, new)"
+WINDOW = "next = Add(here, second) part = Slice(x, here, next, first) b = Add(a, part)"
+SIGN = "total = ReduceSum<keepdims=0>(a) big = Greater(total, half)"
+
+
+def branching(then, otherwise, result="r"):
+    return f"""{result} = If(big) <then_branch = t () => (float[?,?] p) {{ {then} }},
+        else_branch = e () => (float[?,?] q) {{ {otherwise} }}>"""
+
+
+TABLE = f"table = Constant<value=float[64,1] {{{','.join(map(str, range(64)))}}}>()"
+REPEAT = """(float[T,2] x) => (float[?,2] y) %s {
+    size = Shape(x) n = Gather(size, zero) lead = Gather<axis=1>(x, zero) magnitude = Abs(lead)
+    scaled = Mul(magnitude, ten)
+    repeats = Cast<to=7>(scaled) counts = SplitToSequence(repeats) rows = SplitToSequence(x) none = SequenceEmpty()
+    end = Loop(n, yes, none) <body = step (int64 i, bool c, seq(float[?,?]) a) => (bool going, seq(float[?,?]) b) {
+        count = SequenceAt(counts, i) row = SequenceAt(rows, i) tall = Unsqueeze(row, second)
+        wanted = Concat<axis=0>(second, count, second) many = Expand(tall, wanted) shape = Constant<value_ints=[-1,2]>()
+        piece = Reshape(many, shape) %s b = SequenceInsert(a, last_piece) going = Identity(c) }>
+    y = ConcatFromSequence<axis=0>(end) }"""
+
+CASES = [
+    Case("state-loop-condition", looping("b = Neg(a)", go='""'), PLAIN, **NESTED),
+    Case(
+        "carry-iteration-number",
+        looping("k = Cast<to=1>(i) b = Add(a, k) going = Less(i, three)", trips="endless"),
+        looping(DOUBLING, trips="endless"),
+        **TOP,
+    ),
+    Case(
+        "derive-trip-count",
+        scanning("b = Tanh(a) next = Add(i, one) going = Less(next, n)", trips='""'),
+        scanning("b = Tanh(a)"),
+        **TOP,
+    ),
+    Case("trim-scan-outputs", scanning(DOUBLING), scanning("b = Tanh(a)"), **TOP),
+    Case("count-iterations-first", scanning(DOUBLING, trips='""'), scanning(DOUBLING), **TOP),
+    Case("count-iterations-first", scanning(DOUBLING, trips="endless"), PLAIN, id="8.6", target="trt8.6", **TOP),
+    Case(
+        "unroll-loop",
+        looping("b = Concat<axis=0>(a, a)", trips="three"),
+        looping("b = Concat<axis=0>(a, a)"),
+        **NESTED,
+    ),
+    Case("append-as-scan-output", listing("b = SequenceInsert(a, piece)"), PLAIN, **NESTED),
+    Case(
+        "carry-last-element",
+        listing(
+            "old = SequenceAt(a, last) count = SequenceLength(a) k = Cast<to=1>(count) "
+            "new = Sum(old, piece, k) b = SequenceInsert(a, new)",
+            "seed",
+            before="seed = SequenceConstruct(row)",
+        ),
+        listing("b = SequenceInsert(a, piece)"),
+        **TOP,
+    ),
+    Case(
+        "gather-repeats",
+        REPEAT % (NUMBERS, "last_piece = Identity(piece)"),
+        REPEAT % (NUMBERS, "last_piece = Neg(piece)"),
+        **TOP,
+    ),
+    Case("gather-window", looping(WINDOW), looping(WINDOW, trips="one"), **NESTED),
+    Case(
+        "assume-window-inside",
+        looping(WINDOW, trips="fewer", before="fewer = Min(n, three)"),
+        {"options": {}},
+        options={"enable": ["assume-window-inside"]},
+        **TOP,
+    ),
+    Case(
+        "gather-scanned-row",
+        scanning(
+            WINDOW.replace("(x", "(table"),
+            before=TABLE,
+        ),
+        looping(WINDOW, trips="one"),
+        **TOP,
+    ),
+    Case("preallocate-carried-value", looping(GROWING), PLAIN, **NESTED),
+    Case("pad-varying-sizes", looping(f"{PREFIX} b = ReduceMax(part, first)"), PLAIN, **NESTED),
+    Case(
+        "slice-inside-branches",
+        looping(f"{PREFIX} {SIGN} " + branching("p = ReduceMax(part, first)", "q = ReduceMean(part, first)", "b")),
+        PLAIN,
+        **TOP,
+    ),
+    Case(
+        "slice-after-branches",
+        looping(
+            f"{SIGN} {branching('p = Slice(x, here, stop, first)', 'q = Slice(x, first, here, first)')} "
+            "b = ReduceSum(r, first)",
+            before="stop = Unsqueeze(n, first)",
+        ),
+        PLAIN,
+        **TOP,
+    ),
+    Case(
+        "name-slice-axes",
+        f"(float[T,2] x) => (float[?,2] y) {NUMBERS} {{ y = Slice(x, first, second) }}",
+        f"(float[T] x) => (float[?] y) {NUMBERS} {{ y = Slice(x, first, second) }}",
+        **TOP,
+    ),
+    Case(
+        "count-scan-axes-from-front",
+        f"""(float[T,2] x) => (float[?,?] y) {NUMBERS} {{
+            end, y = Scan(half, x) <num_scan_inputs=1, scan_input_axes=[-1], scan_output_axes=[-1],
+                body = step (float a, float[T] r) => (float b, float[T] out) {{ b = Neg(a) out = Mul(r, a) }}> }}""",
+        PLAIN,
+        **TOP,
+    ),
+]
+test_rule = rule_tests(CASES)
+
+
+def feeds(*lengths):
+    return [{"x": np.random.default_rng(n).normal(size=(n, 2)).astype(np.float32)} for n in lengths]
+
+
+@settings(derandomize=True, deadline=None, max_examples=20)
+@given(st.booleans(), st.booleans(), st.booleans(), st.integers(-1, 1), st.booleans())
+def test_lists_keep_their_order(is_seeded, appends_twice, exits_early, axis, new_axis):
+    body = (
+        "m = Neg(piece) more = SequenceInsert(a, m) b = SequenceInsert(more, piece)"
+        if appends_twice
+        else "b = SequenceInsert(a, piece)"
+    )
+    model = parse(
+        listing(
+            body + " going = Less(i, one)" * exits_early,
+            "seed" if is_seeded else "none",
+            f"whole = SequenceInsert(end, row) y = ConcatFromSequence<axis={axis}, new_axis={int(new_axis)}>(whole)",
+            trips="fewer",
+            before="e = Exp(row) seed = SequenceConstruct(e, row) fewer = Sub(n, one)",
+            rank=2 + new_axis,
+        )
+    )
+    fixed = rewrite(model)
+    assert fixed.blockers == []
+    assert_same_outputs(model, fixed.model, feeds(1, 2, 5))
+
+
+@settings(derandomize=True, deadline=None, max_examples=12)
+@given(st.sampled_from(["Mean", "Max", "Sum", "L2"]), st.booleans(), st.booleans(), st.sampled_from(["row", "x"]))
+def test_growing_values_match(kind, appends_twice, exits_early, start):
+    body = GROWING.replace("Mean", kind).replace("new)", "new, piece)" if appends_twice else "new)")
+    model = parse(looping(body + " going = Less(i, one)" * exits_early, start=start))
+    fixed = rewrite(model)
+    assert fixed.blockers == []
+    assert_same_outputs(model, fixed.model, feeds(1, 4))
+
+
+@settings(derandomize=True, deadline=None, max_examples=10)
+@given(st.sampled_from(["Sum", "Mean", "Max"]), st.lists(st.integers(-7, 7), min_size=2, max_size=5))
+def test_bags_between_any_offsets(kind, offsets):
+    model = parse(
+        f"""(float[T,2] x, int64[B] offsets) => (float[?,?] y) {NUMBERS} {{
+            count = Size(offsets) n = Sub(count, one)
+            y = Loop(n, yes) <body = step (int64 i, bool c) => (bool going, float[2] out) {{
+                here = Unsqueeze(i, first) next = Add(here, second)
+                from = Gather(offsets, here) to = Gather(offsets, next)
+                bag = Slice(x, from, to, first) out = Reduce{kind}<keepdims=0>(bag, first) going = Identity(c) }}> }}"""
+    )
+    fixed = rewrite(model)
+    assert fixed.blockers == []
+    assert_same_outputs(model, fixed.model, [{**feed, "offsets": np.array(offsets)} for feed in feeds(1, 5)])
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (listing(f"{PREFIX} b = SequenceInsert(a, part)"), "may change its shape"),
+        (
+            looping("b = Concat<axis=0>(a, a)", trips="many", before="many = Constant<value_int=5000>()"),
+            "past its budget",
+        ),
+    ],
+)
+def test_blocker_says_why(text, reason):
+    assert reason in " ".join(why for blocker in rewrite(parse(text)).blockers for why in blocker.declined)

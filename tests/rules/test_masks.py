@@ -1,0 +1,129 @@
+import numpy as np
+import pytest
+from harness import Case, assert_same_outputs, parse, rewrite, rule_tests
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+NUMBERS = """<float naught={0}, int64 zero={0}, int64 one={1}, int64[1] first={0}, int64[1] second={1},
+    int64[1] flat={-1}, int64[1] far={99}, float[3,3] w={1,2,3,-1,0,1,2,-2,1}>"""
+ELEMENTS = "m = Greater(x, naught) found = NonZero(m) at = Transpose(found) v = GatherND(x, at)"
+ROWS = """lead = Gather<axis=2>(x, zero) m = Greater(lead, naught) found = NonZero(m) at = Transpose(found)
+    v = GatherND(x, at)"""
+SMALL = {"profile": {"x": [[1, 1, 3], [2, 3, 3], [4, 5, 3]]}}
+
+
+def graph(nodes, result="float[B,T,3] y"):
+    return f"(float[B,T,3] x) => ({result}) {NUMBERS} {{ {nodes} }}"
+
+
+def feeds():
+    """With some, all and none of the elements selected."""
+    x = np.random.default_rng(0).normal(size=(3, 4, 3)).astype(np.float32)
+    return [{"x": x}, {"x": abs(x)}, {"x": -abs(x)}, {"x": abs(x[:1, :1])}]
+
+
+SELECTION = graph(f"{ELEMENTS} y = Neg(v)", "float[?] y")
+CASES = [
+    Case(
+        "assign-with-where",
+        graph(f"{ELEMENTS} root = Sqrt(v) u = Reshape(root, flat) y = ScatterND(x, at, u)"),
+        graph(f"{ELEMENTS} u = CumSum(v, zero) y = ScatterND(x, at, u)"),
+        builds=["top"],
+    ),
+    Case(
+        "pad-varying-sizes",
+        graph(f"{ROWS} h = MatMul(v, w) u = Softmax(h) y = ScatterND(x, at, u)"),
+        {"text": SELECTION, "options": SMALL},
+        id="rows",
+        scopes=["top", "if", "function"],
+        builds=["top", "if"],
+    ),
+    Case(
+        "pad-varying-sizes",
+        graph(f"{ELEMENTS} y = ReduceMean<keepdims=0>(v)", "float y"),
+        {"target": "trt10.3"},
+        id="mean",
+        builds=["top", "loop"],
+    ),
+    Case("non-zero-by-counting", SELECTION, {"target": "trt10.3"}, options=SMALL, scopes=["top"]),
+    Case(
+        "compress-as-gather",
+        graph("c = Constant<value=bool[2] {0,1}>() y = Compress<axis=-1>(x, c)", "float[B,T,1] y"),
+        graph("y = Neg(x)"),
+        builds=["top"],
+    ),
+    Case(
+        "compress-as-gather",
+        graph("f = Reshape(x, flat) c = Greater(f, naught) y = Compress(x, c)", "float[?] y"),
+        SELECTION,
+        id="computed",
+        options=SMALL,
+        scopes=["top"],
+    ),
+]
+test_rule = rule_tests(CASES)
+
+# Each takes selected rows `$` and gives rows `@` of three columns. Some would be spoiled by any padding that leaked.
+STEPS = [
+    "@ = Log($)",
+    "@ = Mul($, v)",
+    "@ = Gemm<transB=1>($, w)",
+    "@ = Softmax<axis=0>($)",
+    "@ = CumSum<reverse=1>($, zero)",
+    "@a = ReduceMax($, first) @ = Sub($, @a)",
+    "@a = ReduceMean($, first) @ = Sub($, @a)",
+    "@a = Transpose($) @b = MatMul($, @a) @ = MatMul(@b, v)",
+    "@a = Shape($) @b = Reshape($, flat) @c = Neg(@b) @ = Reshape<allowzero=1>(@c, @a)",
+    "@a = Shape($) @b = Gather(@a, zero) @c = Cast<to=1>(@b) @ = Add($, @c)",
+    "@a = Shape($) @b = Gather(@a, zero) @c = Range(zero, @b, one) @d = Sub(flat, @c) @ = Gather($, @d)",
+    "@a = Slice($, first, second, first) @b = Slice($, second, far, first) @ = Concat<axis=0>(@b, @a)",
+    "@a = Slice($, first, second, first) @ = Add($, @a)",
+    "@a = Greater(v, naught) @b = Cast<to=7>(@a) @c = Slice(@b, first, second, second) "
+    "@d = Div(@b, @c) @ = Cast<to=1>(@d)",
+]
+ENDS = [
+    ("y = ScatterND(x, at, $)", "float[B,T,3] y"),
+    ('y = ScatterND<reduction="add">(x, at, $)', "float[B,T,3] y"),
+    ("y = ReduceSum($, first)", "float[1,3] y"),
+    ("y = ReduceMin<keepdims=0>($)", "float y"),
+    ("y = Size($)", "int64 y"),
+]
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(st.lists(st.sampled_from(STEPS), min_size=1, max_size=3), st.sampled_from(ENDS))
+def test_padding_never_reaches_a_result(steps, end):
+    names = ["v", *(f"step{at}" for at in range(len(steps)))]
+    nodes = [step.replace("$", names[at]).replace("@", names[at + 1]) for at, step in enumerate(steps)]
+    model = parse(graph(" ".join([ROWS, *nodes, end[0].replace("$", names[-1])]), end[1]))
+    fixed = rewrite(model)
+    assert "NonZero" not in fixed.operators
+    assert_same_outputs(model, fixed.model, feeds())
+
+
+def test_ignored_labels_are_never_looked_up():
+    model = parse(
+        """(int64[N] labels) => (float y) <int64 zero={0}, float[3] table={1,2,4}> {
+            m = GreaterOrEqual(labels, zero) found = NonZero(m) at = Transpose(found) kept = GatherND(labels, at)
+            values = Gather(table, kept) y = ReduceSum<keepdims=0>(values) }"""
+    )
+    fixed = rewrite(model)
+    assert fixed.blockers == []
+    assert_same_outputs(
+        model, fixed.model, [{"labels": np.array(each, np.int64)} for each in ([-100, 2, 1], [-100], [])]
+    )
+
+
+def test_a_selection_that_escapes_does_not_stop_the_others():
+    escaping = "less = Less(x, naught) others = NonZero(less)"
+    model = parse(graph(f"{ELEMENTS} y = ReduceSum<keepdims=0>(v) {escaping}", "float y, int64[3,?] others"))
+    fixed = rewrite(model)
+    assert fixed.operators.count("NonZero") == 1
+    assert_same_outputs(model, fixed.model, feeds())
+
+
+@pytest.mark.parametrize(("shape", "reason"), [("1000,1000", "past its budget"), ("N,4", "nothing bounds")])
+def test_large_selection_is_left_for_the_plugin(shape, reason):
+    fixed = rewrite(parse(f"(float[{shape}] x) => (int64[2,?] y) {{ y = NonZero(x) }}"))
+    assert fixed.operators == ["NonZero"]
+    assert reason in " ".join(fixed.blockers[0].declined)
