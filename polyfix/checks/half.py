@@ -64,5 +64,16 @@ def agreement(
     return Agreement(error, f"{wrong:,} of {want.size:,} values differ; {where}")
 
 
+def overall_error(want: np.ndarray, got: np.ndarray) -> float:
+    """The relative error with every value in it. Integers and booleans have none short of infinity."""
+    if want.shape != got.shape or want.dtype.kind != "f":
+        return 0.0 if np.array_equal(want, got) else np.inf
+    with np.errstate(invalid="ignore"):
+        error = _root_mean_square(want.astype(np.float64) - got) / max(
+            _root_mean_square(want.astype(np.float64)), _FLOOR
+        )
+    return np.inf if np.isnan(error) else error
+
+
 def _root_mean_square(array: np.ndarray) -> float:
     return float(np.sqrt(np.mean(np.square(array)))) if array.size else 0.0

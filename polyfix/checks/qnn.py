@@ -16,7 +16,7 @@ from polyfix import graphs
 from polyfix.authoring import Workspace
 from polyfix.checks.child import Child, ChildCrash, ChildError, ChildTimeout
 from polyfix.checks.compiler import Verdict
-from polyfix.checks.half import Agreement, agreement, as_half
+from polyfix.checks.half import Agreement, agreement, as_half, overall_error
 from polyfix.checks.samples import Feed
 from polyfix.checks.verify import ORT, Runnable
 from polyfix.engine.splice import origin
@@ -25,9 +25,13 @@ from polyfix.facts.schemas import RANDOM_OPERATORS
 from polyfix.progress import Progress
 from polyfix.report import Blocker, Check, Outcome, provenance
 
+Arrays = Sequence[np.ndarray]
+
 # On floats, these turn a rounding error into a jump.
 _STEPS = {"ArgMax", "ArgMin", "Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Mod"}
 _STEPS |= {"QuantizeLinear", "Round", "Sign", "ThresholdedRelu", "TopK"}
+# Past this relative error an output is wrong, even if each step is right and the model only amplifies the rounding.
+_MOST_AMPLIFIED = 0.05
 _REFUSED = "QNN HTP refuses the model, for a reason that no rule knows."
 _WRONG = "The HTP simulator compiles the model and computes something else."
 _WRONG_ADVICE = "The HTP computes in FP16, which ends at 65,504. Real inputs (--load-inputs) may stay within that."
@@ -76,14 +80,25 @@ class _Trial:
         except ChildError as error:
             detail += f"; its outputs were not compared, since {ORT} does not run it on the CPU: {error}"
             return Verdict(Check("compiler", Outcome.PASSED, detail), built=True)
-        worst = 0.0
-        for feed, wanted in zip(feeds, expected, strict=True):
-            for value, found in zip(self._work.model.graph.outputs, self._compare(feed, wanted), strict=False):
-                if found.fault:
-                    return self._wrong(feed, f"for the output '{value.name}', {found.fault}")
-                worst = max(worst, found.error)
+        try:
+            results = [self._htp.call("run", feed) for feed in feeds]
+        except ChildTimeout:
+            raise
+        except ChildError as error:
+            return self._wrong(self._trace(feeds[0])[0], f"the run fails: {error}")
+        worst, remark = 0.0, ""
+        for feed, wanted, outputs in zip(feeds, expected, results, strict=True):
+            found = self._agreements(wanted, outputs)
+            worst = max(worst, *(each.error for each in found))
+            pairs = zip(self._work.model.graph.outputs, found, strict=True)
+            if fault := next((f"for the output '{v.name}', {each.fault}" for v, each in pairs if each.fault), ""):
+                culprit, sound = self._trace(feed)
+                overall = max(map(overall_error, wanted, outputs))
+                if overall > _MOST_AMPLIFIED or not self._follows_from(sound, feed, outputs):
+                    return self._wrong(culprit, fault)
+                worst, remark = max(worst, overall), f" The model itself amplifies FP16 rounding: {fault}."
         how = "the right shapes (the model is random)" if self._is_random else f"a relative error of {worst:.1e}"
-        detail += f", and the simulator gave {how} in {len(feeds)} runs."
+        detail += f", and the simulator gave {how} in {len(feeds)} run{'s' * (len(feeds) > 1)}.{remark}"
         return Verdict(Check("compiler", Outcome.PASSED, detail), built=True)
 
     def _compile(self, path: Path) -> list[tuple[str, str, str]]:
@@ -97,13 +112,7 @@ class _Trial:
         self._cpu.call("load", str(path), ORT)
         return [self._cpu.call("run", feed) for feed in feeds]
 
-    def _compare(self, feed: Feed, wanted: Sequence[np.ndarray], *, inner: bool = False) -> list[Agreement]:
-        try:
-            outputs = self._htp.call("run", feed)
-        except ChildTimeout:
-            raise
-        except ChildError as error:
-            return [Agreement(fault=f"the run fails: {error}")]
+    def _agreements(self, wanted: Arrays, outputs: Arrays, *, inner: bool = False) -> list[Agreement]:
         settings = {"has_steps": self._has_steps, "shapes_only": self._is_random, "saturating": inner}
         return [agreement(want, got, **settings) for want, got in zip(wanted, outputs, strict=True)]
 
@@ -119,13 +128,40 @@ class _Trial:
         check = Check("compiler", Outcome.FAILED, f"QNN HTP refuses it: {blockers[0].detail}")
         return Verdict(check, blockers, crashed=crashed)
 
-    def _wrong(self, feed: Feed, fault: str) -> Verdict:
+    def _trace(self, feed: Feed) -> tuple[ir.Node | None, Feed]:
+        """The node at which the simulator strays, and its values at the last cut before that, where they agree."""
+        sound: Feed = {}
+
         def differs(path: Path) -> bool:
+            nonlocal sound
             if self._compile(path):
                 return False
-            return any(found.fault for found in self._compare(feed, *self._on_cpu(path, [feed]), inner=True))
+            (wanted,) = self._on_cpu(path, [feed])
+            try:
+                outputs = self._htp.call("run", feed)
+            except ChildError:
+                return True
+            if any(found.fault for found in self._agreements(wanted, outputs, inner=True)):
+                return True
+            sound = {port.name: array for port, array in zip(_load(path).graph.output, outputs, strict=True)}
+            return False
 
-        culprit = self._first(differs)
+        return self._first(differs), sound
+
+    def _follows_from(self, values: Feed, feed: Feed, outputs: Arrays) -> bool:
+        """Whether the CPU, going on from these inner values of the simulator's, arrives at the simulator's outputs."""
+        model = _load(self._path)
+        for node in model.graph.node:
+            node.output[:] = [self._work.value_names.claim(name) if name in values else name for name in node.output]
+        for name, array in values.items():
+            dtype = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+            model.graph.input.append(onnx.helper.make_tensor_value_info(name, dtype, array.shape))
+        with contextlib.suppress(ChildError), self._beside(model) as path:
+            (wanted,) = self._on_cpu(path, [feed | values])
+            return not any(found.fault for found in self._agreements(wanted, outputs))
+        return False
+
+    def _wrong(self, culprit: ir.Node | None, fault: str) -> Verdict:
         where = "" if culprit is None else f" It goes wrong at {graphs.operator(culprit)} '{origin(culprit)}'."
         blocker = _blocker(_WRONG, culprit, f"{fault}.", _WRONG_ADVICE, misread=True)
         check = Check("compiler", Outcome.FAILED, f"On the HTP simulator, {fault}.{where} {_WRONG_ADVICE}")
@@ -136,26 +172,34 @@ class _Trial:
         self._progress.step("Looking for the node at fault")
 
         def ends_badly(count: int) -> bool:
-            with contextlib.suppress(ChildError), self._beginning(count) as path:
+            with contextlib.suppress(ChildError), self._beside(self._beginning(count)) as path:
                 return is_bad(path)
             return False
 
         index = bisect.bisect_left(range(1, len(self._nodes)), True, key=ends_badly)
         return self._nodes[index] if self._nodes else None
 
-    @contextlib.contextmanager
-    def _beginning(self, count: int) -> Iterator[Path]:
-        """The first nodes as a model, beside the whole one so that it finds external weights."""
-        model, kept = onnx.load(self._path, format="protobuf", load_external_data=False), set(self._nodes[:count])
+    def _beginning(self, count: int) -> onnx.ModelProto:
+        """The first nodes as a model."""
+        model, kept = _load(self._path), set(self._nodes[:count])
         del model.graph.node[count:], model.graph.output[:]
         for value in (value for node in self._nodes[:count] for value in node.outputs):
             fact = self._work.facts[value]
             is_needed = value.is_graph_output() or not kept.issuperset(value.consumers())
             if is_needed and fact.dtype is not None and not fact.is_constant:
                 model.graph.output.append(onnx.helper.make_tensor_value_info(value.name or "", fact.dtype, None))
+        return model
+
+    @contextlib.contextmanager
+    def _beside(self, model: onnx.ModelProto) -> Iterator[Path]:
+        """As a file beside the whole model, so that it finds external weights."""
         with tempfile.NamedTemporaryFile(dir=self._path.parent, prefix=".polyfix-", suffix=".onnx") as file:
             onnx.save(model, file.name)
             yield Path(file.name)
+
+
+def _load(path: Path) -> onnx.ModelProto:
+    return onnx.load(path, format="protobuf", load_external_data=False)
 
 
 def _blocker(

@@ -1,8 +1,14 @@
 """The QNN HTP target from the command line, with the real simulator."""
 
+import contextlib
+
+import numpy as np
 import onnx
 import pytest
 from command import FAST, polygraphy, sanitize, saved
+from harness import parse
+
+import polyfix
 
 HTP = ("--target", "qnn-htp")
 DYNAMIC = "(float[B,4] x) => (float[B,4] y) { y = Relu(x) }"
@@ -52,3 +58,14 @@ def test_types_that_the_htp_lacks_are_widened(tmp_path, out):
     assert sanitize(saved(text, tmp_path / "in.onnx"), out, *HTP).status == 0
     types = [port.type.tensor_type.elem_type for port in onnx.load(out).graph.input]
     assert types == [onnx.TensorProto.UINT8, onnx.TensorProto.FLOAT]
+
+
+@pytest.mark.parametrize(("gain", "fails"), [(20, False), (2000, True)])
+def test_rounding_that_the_model_amplifies_passes_only_while_it_is_small(gain, fails):
+    """FP16 has steps of 1/32 near 50, and the last value is the only one that gets the offset and the gain."""
+    offsets, gains = ",".join(["0"] * 511 + ["50"]), ",".join(["1"] * 511 + [str(gain)])
+    text = f"""(float[512] x) => (float[512] y) <float[512] offset = {{{offsets}}}, float[512] gain = {{{gains}}}>
+        {{ a = Add(x, offset)  r = Abs(a)  b = Sub(r, offset)  y = Mul(b, gain) }}"""
+    data = [{"x": np.float32([0.5] * 511 + [0.015])}]
+    with pytest.raises(polyfix.PolyfixError, match="HTP simulator") if fails else contextlib.nullcontext():
+        assert "amplifies" in polyfix.fix(parse(text), target="qnn-htp", data=data).report.checks[-1].detail
