@@ -15,14 +15,14 @@ from polyfix.targets.limits import ANY
 from polyfix.targets.qnn import NOT_ADDED, htp_limit
 from polyfix.targets.qnn.patterns import is_in_fused_gelu
 from polyfix.targets.qnn.types import INTEGERS, can_be_negative
-from polyfix.targets.tensorrt import attention, misread, modes, operators, opsets, recurrent
+from polyfix.targets.tensorrt import attention, loops, misread, modes, operators, opsets, recurrent
 
 _NEWEST_OPSET = 24
 _MISSING_NAMES = """
     Acos Acosh AffineGrid Asin Asinh Atanh Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor BlackmanWindow
     CastLike Celu CenterCropPad Col2Im ConvInteger Cosh DFT DeformConv Det Dropout DynamicQuantizeLinear GlobalLpPool
-    HammingWindow HannWindow Hardmax ImageDecoder IsInf Loop MatMulInteger MaxUnpool MelWeightMatrix
-    NegativeLogLikelihoodLoss RNN ReduceL1 ReduceProd ReduceSumSquare Scan Shrink Sinh
+    HammingWindow HannWindow Hardmax ImageDecoder IsInf MatMulInteger MaxUnpool MeanVarianceNormalization
+    MelWeightMatrix NegativeLogLikelihoodLoss RNN ReduceL1 ReduceProd ReduceSumSquare Scan Shrink Sinh
     SoftmaxCrossEntropyLoss Softsign TensorScatter TfIdfVectorizer Trilu
 """
 _MISSING = frozenset(_MISSING_NAMES.split())
@@ -76,6 +76,29 @@ def htp_eye_like(node: NodeView) -> bool:
 def htp_grid_sample(node: NodeView) -> bool:
     """GridSample samples only images on the HTP, has no cubic mode, and rounds ties up in the nearest mode."""
     return node[0].rank != 4 or not node.attr("mode").endswith("linear")
+
+
+@htp_limit(
+    "Loop",
+    like=[loops.loop_sizes_vary],
+    error="Operators of type `Loop` are not supported by QNN EP.",
+    advice="Give the loop a fixed number of iterations, or run its body as a model of its own.",
+)
+def htp_loop(node: NodeView) -> bool:
+    """The HTP does not have Loop."""
+    return True
+
+
+@htp_limit("Mod", error="QNN Mod Op only support fmod == 0 for now.", advice="Export it as x - floor(x / y) * y.")
+def htp_float_fmod(node: NodeView) -> bool:
+    """Mod of floats has no `fmod=1` on the HTP."""
+    return bool(node.attr("fmod")) and node[0].dtype not in (None, *INTEGERS)
+
+
+@htp_limit("MaxPool", like=[modes.pool_indices], error="QNN Pool only supports 1 output!")
+def htp_pool_indices(node: NodeView) -> bool:
+    """MaxPool has no Indices output on the HTP."""
+    return len(node.node.outputs) > 1
 
 
 @htp_limit("Gemm", like=[modes.gemm_rank], error="QNN FullyConnected Op only support alpha=1.0.")
@@ -205,13 +228,13 @@ def htp_recurrent_layout(node: NodeView) -> bool:
     "AveragePool",
     "LpPool",
     "MaxPool",
-    like=[modes.pool_dilation, modes.pool_indices],
-    error="QNN Pool only supports dilations 1! / QNN Pool only supports 1 output! / does not support PoolMax3d!",
+    like=[modes.pool_dilation],
+    error="QNN Pool only supports dilations 1! / QNN NPU does not support PoolMax3d!",
 )
 def htp_pool_mode(node: NodeView) -> bool:
-    """Pooling has no dilation and no Indices on the HTP, and only AveragePool has three spatial axes."""
+    """Pooling has no dilation on the HTP, and only AveragePool has three spatial axes."""
     most = 3 if node.operator == "AveragePool" else 2
-    return len(node.attr("kernel_shape")) > most or len(node.node.outputs) > 1 or max(node.attr("dilations") or [1]) > 1
+    return len(node.attr("kernel_shape")) > most or max(node.attr("dilations") or [1]) > 1
 
 
 @htp_limit("AveragePool", misread=True, advice="Export it without padding.")

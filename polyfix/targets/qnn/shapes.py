@@ -10,10 +10,11 @@ from polyfix.targets.qnn import NOT_ADDED, htp_limit
 MAX_RANK = 5
 
 _POINTWISE_AT_FIVE = {"Exp", "Gelu", "LeakyRelu", "Reciprocal", "Relu", "Sigmoid", "ThresholdedRelu"}
-_AT_MOST_FOUR = {*POINTWISE} - _POINTWISE_AT_FIVE | {
-    *("And", "ArgMax", "ArgMin", "Cast", "CumSum", "LayerNormalization", "LogSoftmax", "LpNormalization", "Max"),
-    *("Min", "Neg", "Not", "Or", "RMSNormalization", "ReduceL2", "ReduceMax", "ReduceMin", "TopK", "Xor"),
-}
+_OTHERS_AT_FOUR = """
+    And ArgMax ArgMin Cast CumSum Gather LayerNormalization LogSoftmax LpNormalization Max Min Neg Not Or
+    RMSNormalization ReduceL2 ReduceMax ReduceMin TopK Xor
+"""
+_AT_MOST_FOUR = {*POINTWISE, *_OTHERS_AT_FOUR.split()} - _POINTWISE_AT_FIVE
 _SIZED_BY_DATA = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
 _SIZED_BY_INPUT = ("ConstantOfShape", "Expand", "Pad", "Range", "Reshape", "Resize", "Slice", "Tile", "TopK")
 
