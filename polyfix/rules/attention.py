@@ -30,7 +30,7 @@ def decompose_attention(
         q = heads.split(op, q, op.view.attr("q_num_heads"))
         k, v = (heads.split(op, x, op.view.attr("kv_num_heads")) for x in (k, v))
     present = [x if past is None else op.Concat(past, x, axis=2) for past, x in ((past_k, k), (past_v, v))]
-    k, v = (_for_each_head(op, x, q.static(1)) for x in present)
+    k, v = (_for_each_head(op, x, q.shape[1]) for x in present)
     scores = heads.scores(op, q, k)
     if cap := op.view.attr("softcap"):
         scores = op.Tanh(scores / cap) * cap
@@ -56,9 +56,11 @@ def _is_usual(op: Site) -> bool:
     return view.attr("softmax_precision") is None and max(windows) < 0
 
 
-def _for_each_head(op: Site, x: Tensor, count: int) -> Tensor:
-    own = x.static(1)
-    return x if own in (1, count) else op.Gather(x, np.arange(count) // (count // own), axis=1)
+def _for_each_head(op: Site, x: Tensor, count: Dim) -> Tensor:
+    own = x.shape[1]
+    return (
+        x if own in (1, count) else op.Gather(x, heads.positions(op, count) / (op.dims(count) / op.dims(own)), axis=1)
+    )
 
 
 def _bias(op: Site, mask: Tensor, keys: Dim | None, dtype: ir.DataType) -> Tensor:

@@ -15,15 +15,17 @@ from polyfix.facts.standard import standalone
 from polyfix.rules import attention
 from polyfix.rules.support import versions
 from polyfix.targets import ANY
-from polyfix.targets.tensorrt.operators import group_norm_per_channel, missing_operator
+from polyfix.targets.tensorrt.attention import rotary_form
+from polyfix.targets.tensorrt.operators import missing_operator
 from polyfix.targets.tensorrt.opsets import attribute_too_new
 
 # Bernoulli's body draws 1 with probability 1 - p. GroupedMatMul's copies the weights for each row.
 _UNFIT = ("Bernoulli", "GroupedMatMul")
 MAX_GROUPS = 256
+_LIMITS = (missing_operator, attribute_too_new, rotary_form)
 
 
-@rule(ANY, cures=[missing_operator, attribute_too_new, group_norm_per_channel, *attention.LIMITS], order=1000)
+@rule(ANY, cures=[*_LIMITS, *attention.LIMITS], order=1000)
 def expand_function(op: Site) -> list[Tensor | None] | None:
     """Replaces a standard operator by the body that defines it in the ONNX specification.
 

@@ -1,12 +1,18 @@
-"""The statistics that the normalizing operators can also give."""
+"""The normalizing operators, and the statistics that they can also give."""
 
 from __future__ import annotations
 
+import numpy as np
 import onnx_ir as ir
 
 from polyfix.authoring import Site, Tensor, rule
 from polyfix.facts.view import normal_axis
-from polyfix.targets.tensorrt.operators import batch_norm_training, layer_norm_outputs
+from polyfix.targets.tensorrt.operators import (
+    batch_norm_training,
+    group_norm_per_channel,
+    group_norm_rank,
+    layer_norm_outputs,
+)
 
 
 def _moments(op: Site, x: Tensor, axes: list[int]) -> tuple[Tensor, Tensor]:
@@ -48,3 +54,15 @@ def decompose_training_batch_norm(
         for old, new in ((mean, m), (variance, v))
     ]
     return [((data - m) / op.Sqrt(v + epsilon) * gain + shift).cast(x.dtype), *running]
+
+
+@rule("GroupNormalization", cures=[group_norm_per_channel, group_norm_rank])
+def group_norm_as_instance_norm(
+    op: Site, x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float
+) -> Tensor:
+    """Normalizes each group as one channel of InstanceNormalization, then applies the scale and the bias."""
+    op.require(op.view.since >= 21, "its scale and bias are per group")
+    grouped = op.Reshape(x, [0, num_groups, -1])
+    normal = op.InstanceNormalization(grouped, np.ones(num_groups), np.zeros(num_groups), epsilon=epsilon)
+    gain, shift = (op.Reshape(each, [-1, *[1] * (x.rank - 2)]) for each in (scale, bias))
+    return op.Reshape(normal, op.Shape(x)) * gain + shift

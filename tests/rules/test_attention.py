@@ -27,6 +27,7 @@ CASES = [
     case("decompose-attention", half(mask="float[S,T]"), half(mask="float16[S,T]"), "mask-type"),
     case("decompose-attention", half("<is_causal=1>", "bool[S,T]"), half("<is_causal=1>"), "mask-and-causal"),
     case("decompose-attention", half(value_size="D"), half(), "value-size"),
+    case("decompose-attention", half().replace("float16[B,2", "float[B,H"), half(), "dynamic-heads"),
     case("expand-function", half("<left_window_size=1>"), half(), "window", opset=25),
 ]
 test_rule = rule_tests(CASES)

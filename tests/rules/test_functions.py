@@ -13,11 +13,14 @@ BATCH_NORM = """(float[B,2,3] x) => (float[B,2,3] y{}) <float[2] s = {{2, 3}}, f
 CACHE = (
     """(float[B,2,{0},4] cache, float[B,2,1,4] new) => (float[B,2,{0},4] y) {{ {1} = TensorScatter(cache, new) {2} }}"""
 )
+GROUP_NORM = "(float[{0}] x, float[4] s) => (float[{0}] y) {{ y = GroupNormalization<num_groups=2>(x, s, s) }}"
+ROTARY = "(float[B,2,S,8] x, float[{}] t) => (float[B,2,S,8] y) {{ y = RotaryEmbedding(x, t, t) }}"
+ONCE = {"scopes": ["top"], "reference": True}
 
 
 def expanded(name, text, opset, target, since):
     """On `target` the operator is expanded, and on `since` it stays."""
-    return Case("expand-function", text, {"target": since}, name, target, opset, scopes=["top"], reference=True)
+    return Case("expand-function", text, {"target": since}, name, target, opset, **ONCE)
 
 
 CASES = [
@@ -31,13 +34,16 @@ CASES = [
     ),
     expanded("gelu", '(float[B,4] x) => (float[B,4] y) { y = Gelu<approximate="tanh">(x) }', 20, "trt8.6", "trt10.0"),
     expanded("swish", "(float[B,4] x) => (float[B,4] y) { y = Swish<alpha=0.5>(x) }", 24, "trt10.15", "trt11.0"),
-    expanded(
-        "group-norm",
-        "(float[B,4,T] x, float[4] s) => (float[B,4,T] y) { y = GroupNormalization<num_groups=2>(x, s, s) }",
-        21,
-        "trt10.8",
-        "trt10.9",
+    Case("expand-function", ROTARY.format("1,S,4"), ROTARY.format("B,S,4"), "rotary-batch", opset=23, **ONCE),
+    Case(
+        "group-norm-as-instance-norm",
+        GROUP_NORM.format("B,4,T,3"),
+        {"target": "trt10.9"},
+        target="trt10.8",
+        opset=21,
+        builds=["top"],
     ),
+    Case("group-norm-as-instance-norm", GROUP_NORM.format("B,4"), GROUP_NORM.format("B,4,T"), "rank", opset=21, **ONCE),
     Case(
         "split-layer-norm-statistics",
         LAYER_NORM.format(", float[B,1,1] m, float[B,1,1] r", ", m, r"),

@@ -43,6 +43,14 @@ CASES = [
         opset=9,
         **TOP,
     ),
+    typed(
+        "widen-integers",
+        "uint8",
+        "(T[B] x) => (bool[B] y) <T[1] c = {1}> { y = Equal(x, c) }",
+        id="equal",
+        opset=19,
+        **TOP,
+    ),
     Case(
         "cast-uint8-through-float",
         "(int32[B,4] x) => (uint8[B,4] y) { y = Cast<to=2>(x) }",

@@ -76,6 +76,8 @@ OLD_STEPS = [
 NEW_STEPS = [
     "? = ReduceL2(@, last)",
     "? = ReduceMin(@)",
+    "? = ReduceMean<noop_with_empty_axes=1>(@, last)",
+    "? = LpPool<kernel_shape=[1, 1], dilations=[1, 1]>(@)",
     '? = Pad(@, pads, "", last)',
     "?t = Concat<axis=1>(@, @) ?, ?u = Split<axis=1, num_outputs=2>(?t)",
     "? = Mish(@)",

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from polyfix.authoring import Builder, Tensor
 from polyfix.facts import NodeView, schemas
+from polyfix.facts.operators.contraction import REDUCTIONS
 from polyfix.facts.view import normal_axis
 from polyfix.targets.tensorrt.opsets import LATE_ATTRIBUTES
 
@@ -244,13 +245,21 @@ def _hamming_window(move: Move) -> None:
 
 
 @_step("AveragePool", "LpPool", "MaxPool")
-def _last_window(move: Move) -> None:
+def _pool(move: Move) -> None:
     """Only since opset 22 is a window left out that starts in the padding."""
     view = move.view
+    if "dilations" not in move.new.attributes and set(view.attr("dilations", ())) == {1}:
+        del move.settings["dilations"]
     if move.falls_from(22) and view.attr("ceil_mode"):
         kernel = np.array(view.attr("kernel_shape"))
         ends = np.array(view.attr("pads", [0] * 2 * len(kernel))[len(kernel) :])
         move.refuse((ends + view.attr("strides", 1) > kernel).any(), "a window that starts in the padding")
+
+
+@_step(*REDUCTIONS)
+def _reduction(move: Move) -> None:
+    if "noop_with_empty_axes" not in move.new.attributes and move.view.ints("axes"):
+        move.settings.pop("noop_with_empty_axes", None)
 
 
 @_step("GRU")

@@ -1,4 +1,4 @@
-"""The forms of the Attention operator that TensorRT runs in its own kernels."""
+"""The forms of Attention and RotaryEmbedding that TensorRT runs in its own kernels."""
 
 from __future__ import annotations
 
@@ -74,3 +74,16 @@ def _source(value: ir.Value | None) -> ir.Value | None:
     while value is not None and (producer := value.producer()) is not None and graphs.operator(producer) == "Identity":
         value = producer.inputs[0]
     return value
+
+
+@limit(
+    "RotaryEmbedding",
+    on="trt>=10.15 rtx",
+    error="cosCache has batch size 1 but must have the same batch size as input / hiddenSize must be divisible",
+)
+def rotary_form(node: NodeView) -> str | None:
+    """RotaryEmbedding needs a static head size, and a table or positions for each item of the batch."""
+    x, cos, positions = node[0], node[1], node.input("position_ids")
+    if not isinstance(x.dims[-1], int):
+        return "Its head size is dynamic."
+    return "One table serves the whole batch." if (positions or cos).dims[0] == 1 and x.dims[0] != 1 else None

@@ -70,6 +70,12 @@ def group_norm_per_channel(node: NodeView) -> bool:
     return node.since >= 21
 
 
+@limit("GroupNormalization", error="Input to normalization should be at least 3D")
+def group_norm_rank(node: NodeView) -> bool:
+    """GroupNormalization needs a spatial axis."""
+    return node[0].rank < 3
+
+
 @limit(
     "LayerNormalization", error="This version of TensorRT doesn't support mode than 1 outputs for LayerNormalization"
 )

@@ -122,7 +122,6 @@ def missing_bfloat16(node: NodeView) -> bool:
 
 @limit(
     ANY,
-    {"Equal": "trt"},
     error="Found unsupported input type of UINT8 / TensorRT does not support UINT8 types for intermediate tensors",
     advice="Cast a UINT8 input at once, and to UINT8 only for an output.",
 )
