@@ -24,6 +24,8 @@ from polyfix.report.wording import count
 
 RULE = "convert-to-fp16"
 MAX_TRIALS = 48
+# A search takes whatever just passes, which on other data would just fail.
+_SEARCH_MARGIN = 2
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ def _search(
         candidate = half_units(layout, kept.keys() | doubted.difference(stretch))
         if candidate != half:
             progress.step(f"Looking for the nodes that lose accuracy: trial {trials.count + 1} of at most {MAX_TRIALS}")
-            if trials.fault(_built(work, layout, kept, candidate)):
+            if trials.fault(_built(work, layout, kept, candidate), _SEARCH_MARGIN):
                 stretches += _halves(stretch)
                 continue
         half = candidate

@@ -190,7 +190,7 @@ class _Patterns:
             if unit.operator in _NORMS and unit.view.attr("stash_type") != ir.DataType.FLOAT:
                 self._keep(unit, why)
                 statistics += unit.writes if unit.operator.startswith("Reduce") else []
-            elif _is_square(unit) and any(r.operator in _SUMS for v in unit.writes for r in self._layout.readers(v)):
+            elif _is_square(unit) and self._is_summed(unit):
                 self._keep(unit, why)
                 statistics += unit.writes
                 centring = self._layout.writer.get(unit.inputs[0])
@@ -199,6 +199,18 @@ class _Patterns:
                     self._keep(centring, why)
                     self._keep(mean, why)
         self._until_applied((value, why) for value in statistics)
+
+    def _is_summed(self, square: Unit) -> bool:
+        """By a reduction, or by an Add under a root, as in the magnitude of a spectrum."""
+
+        def after(unit: Unit) -> list[Unit]:
+            return [reader for value in unit.writes for reader in self._layout.readers(value)]
+
+        return any(
+            unit.operator in _SUMS
+            or (unit.operator in ("Add", "Sum") and any(r.operator == "Sqrt" for r in after(unit)))
+            for unit in after(square)
+        )
 
     def sums(self) -> None:
         totals = []

@@ -42,7 +42,8 @@ class Probes:
 
     def _probe(self, original: ir.Graph) -> tuple[list[ir.Value], ir.Value]:
         graph, values, parts = self._copy[original], [], []
-        for value in (*graphs.own_values(original), *(value for node in original for value in node.outputs)):
+        # ONNX Runtime starts with the last node that it needs, so this order frees each tensor as early as ever.
+        for value in reversed([*graphs.own_values(original), *(value for node in original for value in node.outputs)]):
             if value not in self._layout.constants and (value in self._layout.writer or self._layout.readers(value)):
                 values.append(value)
                 parts.append(self._peak(graph, self._copy[value]))

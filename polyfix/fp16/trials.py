@@ -50,7 +50,7 @@ class Trials:
         path.unlink()
         return dict(zip(probes.values, peaks.tolist(), strict=True))
 
-    def fault(self, model: ir.Model) -> str | None:
+    def fault(self, model: ir.Model, margin: float = 1) -> str | None:
         """How the outputs differ from the original's when each FP16 tensor is rounded, if they do."""
         self.count += 1
         twin, names = rounded(model), [value.name or "" for value in model.graph.outputs]
@@ -61,7 +61,7 @@ class Trials:
                     for name, want, got in zip(names, run.outputs, outputs, strict=True):
                         if name in tallies:
                             tallies[name].add(want, got)
-                            error, fault = _distance(want, got)
+                            error, fault = _distance(want, got, margin)
                             if fault:
                                 return f"with {describe(run.feed)}, for the output '{name}', {fault}"
                             worst = max(worst, error)
@@ -71,12 +71,15 @@ class Trials:
         return None
 
 
-def _distance(want: Any, got: Any) -> tuple[float, str]:
-    """Integers may differ in a few places, since rounding decides a near tie otherwise."""
+def _distance(want: Any, got: Any, margin: float = 1) -> tuple[float, str]:
+    """Integers may differ in a few places, since rounding decides a near tie otherwise.
+
+    The error of a single value or row counts `margin` times.
+    """
     if isinstance(want, list):
         if len(want) != len(got):
             return 0, "the sequences differ in length"
-        parts: Sequence[tuple[float, str]] = [*map(_distance, want, got)]
+        parts: Sequence[tuple[float, str]] = [_distance(a, b, margin) for a, b in zip(want, got, strict=True)]
         return max(parts, key=lambda part: (bool(part[1]), part[0]), default=(0, ""))
     want, got = np.asarray(want), np.asarray(got)
     if want.dtype.kind in "OUS":
@@ -86,17 +89,20 @@ def _distance(want: Any, got: Any) -> tuple[float, str]:
         return found.error, found.fault
     size = float(np.abs(want[np.isfinite(want)]).max(initial=0))
     scale = size if 0 < size < 1 else 1  # so that an output does not pass merely by being small
-    found = agreement(want.astype(np.float64) / scale, got.astype(np.float64) / scale)
-    if found.fault or found.error > MAX_ERROR:
-        return found.error, found.fault or f"the relative error is {found.error:.2g}"
+    want, got = want.astype(np.float64), got.astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        got = np.where(np.isfinite(want), want + (got - want) * margin, got)
+    found = agreement(want / scale, got / scale)
+    if (error := found.error / margin) > MAX_ERROR or found.fault:
+        return error, found.fault or f"the relative error is {error:.2g}"
     worst = _row_error(want, got)
-    return found.error, f"the relative error of one row is {worst:.2g}" if worst > MAX_ROW_ERROR else ""
+    return error, f"the relative error of one row is {worst:.2g}" if worst > MAX_ROW_ERROR else ""
 
 
 def _row_error(want: np.ndarray, got: np.ndarray) -> float:
     if not want.size or want.ndim < 2 or want.shape[-1] < _SHORTEST_ROW:
         return 0
-    a, b = (np.where(np.isfinite(want), x, 0).astype(np.float64) for x in (want, got))
+    a, b = (np.where(np.isfinite(want), x, 0) for x in (want, got))
     norms = np.linalg.norm(a, axis=-1)
     usual = np.sqrt(np.mean(np.square(norms)))
     return float(np.max(np.linalg.norm(a - b, axis=-1) / np.maximum(norms, usual))) if usual else 0

@@ -54,6 +54,11 @@ def test_a_norm_with_fp32_statistics_is_converted_and_one_without_is_not():
     assert between("b = LpNormalization(a)").reasons == {"b": Reason.NORM}
 
 
+def test_a_magnitude_holds_for_a_quiet_signal():
+    result = between("i = Neg(a)  p = Mul(a, a)  q = Mul(i, i)  s = Add(p, q)  b = Sqrt(s)")
+    assert result.error(rows(3, 3e-4)) < 3e-3
+
+
 def test_a_mask_constant_stays_until_softmax_though_the_data_masks_nothing():
     result = between(
         "m = Where(pad, lowest, zero)  s = Add(a, m)  b = Softmax(s)",
