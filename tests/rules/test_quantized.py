@@ -306,3 +306,13 @@ def test_the_htp_gets_no_integer_sums_in_fp16():
     d = Draws(0)
     inputs = [Live(d.codes(np.uint8, 2, 64), ()), d.codes(np.uint8, 64, 2)]
     assert "in FP16" in reasons("MatMulInteger", inputs, target="qnn-htp")
+
+
+@pytest.mark.parametrize("name", ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q8_1", "iq4_nl", "mxfp4"])
+def test_gguf_blocks_keep_every_bit(name):
+    size = {"q4_1": 20, "q5_0": 22, "q5_1": 24, "q8_0": 34, "q8_1": 36, "mxfp4": 17}.get(name, 18)
+    blocks = Draws(size).codes(np.uint8, 80, size)
+    blocks[:2, :2] = [[0, 0x7C], [1, 0x7C]]  # as FLOAT16, infinity and NaN
+    x = blocks.ravel() if size % 4 else Live(blocks.ravel(), ())
+    settings = {"format": f"gguf:{name}", "shape": [40, 64], "builds": name == "q5_1"}
+    check_node("DequantizePacked", [x], 1, 29, reference=True, steps=0, **settings)

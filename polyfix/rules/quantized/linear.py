@@ -18,7 +18,7 @@ from polyfix.targets.tensorrt.quantization import MOVES, QUANTIZATION_LIMITS, qu
 from polyfix.targets.tensorrt.types import int8_constant
 
 _CURES = (*QUANTIZATION_LIMITS, missing_operator)
-_KERNEL_LOST = "The layers that read it run in floating point, not on INT8 kernels."
+_KERNEL_LOST = "Layers on the dequantized values run in floating point, not on INT8 kernels."
 
 
 def _spread(op: Site, view: NodeView, x: Tensor, parameter: Tensor) -> Tensor:
