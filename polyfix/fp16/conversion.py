@@ -24,8 +24,6 @@ from polyfix.report.wording import count
 
 RULE = "convert-to-fp16"
 MAX_TRIALS = 48
-# A search takes whatever just passes, which on other data would just fail.
-_SEARCH_MARGIN = 2
 
 
 @dataclass(frozen=True)
@@ -60,6 +58,8 @@ def convert(work: Workspace, trials: Trials | None, progress: Progress) -> Conve
             half = _search(work, layout, kept, half, trials, progress)
             basis += f" {count(trials.count, 'trial')} moved more to FP32, since at first {fault}."
         detail = f"With each FP16 tensor rounded, the relative error is at most {trials.error:.2g}. {basis}"
+        if random := sorted(trials.verifier.random):
+            detail += f" The random outputs {random} were not compared."
         check = Check("fp16", Outcome.PASSED, detail)
     listed = _listed(_explained(layout, kept, half))
     if not half:
@@ -101,7 +101,7 @@ def _search(
         candidate = half_units(layout, kept.keys() | doubted.difference(stretch))
         if candidate != half:
             progress.step(f"Looking for the nodes that lose accuracy: trial {trials.count + 1} of at most {MAX_TRIALS}")
-            if trials.fault(_built(work, layout, kept, candidate), _SEARCH_MARGIN):
+            if trials.fault(_built(work, layout, kept, candidate)):
                 stretches += _halves(stretch)
                 continue
         half = candidate

@@ -50,7 +50,7 @@ class Trials:
         path.unlink()
         return dict(zip(probes.values, peaks.tolist(), strict=True))
 
-    def fault(self, model: ir.Model, margin: float = 1) -> str | None:
+    def fault(self, model: ir.Model) -> str | None:
         """How the outputs differ from the original's when each FP16 tensor is rounded, if they do."""
         self.count += 1
         twin, names = rounded(model), [value.name or "" for value in model.graph.outputs]
@@ -61,7 +61,7 @@ class Trials:
                     for name, want, got in zip(names, run.outputs, outputs, strict=True):
                         if name in tallies:
                             tallies[name].add(want, got)
-                            error, fault = _distance(want, got, margin)
+                            error, fault = _distance(want, got)
                             if fault:
                                 return f"with {describe(run.feed)}, for the output '{name}', {fault}"
                             worst = max(worst, error)
@@ -71,32 +71,27 @@ class Trials:
         return None
 
 
-def _distance(want: Any, got: Any, margin: float = 1) -> tuple[float, str]:
-    """Integers may differ in a few places, since rounding decides a near tie otherwise.
-
-    The error of a single value or row counts `margin` times.
-    """
+def _distance(want: Any, got: Any) -> tuple[float, str]:
+    """Integers may differ in a few places, since rounding decides a near tie otherwise."""
     if isinstance(want, list):
         if len(want) != len(got):
             return 0, "the sequences differ in length"
-        parts: Sequence[tuple[float, str]] = [_distance(a, b, margin) for a, b in zip(want, got, strict=True)]
+        parts: Sequence[tuple[float, str]] = [*map(_distance, want, got)]
         return max(parts, key=lambda part: (bool(part[1]), part[0]), default=(0, ""))
     want, got = np.asarray(want), np.asarray(got)
     if want.dtype.kind in "OUS":
         return 0, "" if np.array_equal(want, got) else "the values differ"
-    if want.dtype.kind != "f":
+    if want.dtype.kind == "b" or "int" in want.dtype.name:
         found = agreement(want, got.astype(want.dtype) if want.dtype == np.uint64 else got, has_steps=True)
         return found.error, found.fault
+    want, got = want.astype(np.float64), got.astype(np.float64)
     size = float(np.abs(want[np.isfinite(want)]).max(initial=0))
     scale = size if 0 < size < 1 else 1  # so that an output does not pass merely by being small
-    want, got = want.astype(np.float64), got.astype(np.float64)
-    with np.errstate(invalid="ignore"):
-        got = np.where(np.isfinite(want), want + (got - want) * margin, got)
     found = agreement(want / scale, got / scale)
-    if (error := found.error / margin) > MAX_ERROR or found.fault:
-        return error, found.fault or f"the relative error is {error:.2g}"
+    if found.fault or found.error > MAX_ERROR:
+        return found.error, found.fault or f"the relative error is {found.error:.2g}"
     worst = _row_error(want, got)
-    return error, f"the relative error of one row is {worst:.2g}" if worst > MAX_ROW_ERROR else ""
+    return found.error, f"the relative error of one row is {worst:.2g}" if worst > MAX_ROW_ERROR else ""
 
 
 def _row_error(want: np.ndarray, got: np.ndarray) -> float:

@@ -1,5 +1,6 @@
 """What stays in FP32, and why."""
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -248,3 +249,8 @@ def test_one_wrong_row_among_many_counts():
     assert _distance(want, want + 0.005)[1] == ""
     assert "one row" in _distance(want, got)[1]
     assert _distance(want * 1e-6, want * 2e-6)[1]
+
+
+def test_a_bfloat16_output_is_compared_as_floats():
+    want = np.linspace(1, 2, 64).astype(ml_dtypes.bfloat16)
+    assert _distance(want, (want.astype(np.float32) * 1.004).astype(want.dtype))[1] == ""
