@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -77,23 +77,24 @@ def _shape_is_unseen(op: Site, value: ir.Value) -> bool:
 
 @rule("If", cures=[if_branch_ranks, if_branch_shapes])
 def extend_branches(op: Site, condition: Tensor) -> dict[ir.Value, Tensor]:
-    """Moves the nodes after an If into both branches, up to the one where the shapes agree again.
+    """Moves the nodes after an If into both branches, up to those where the shapes agree again.
 
-    Each may have only one user, and there may be 16 for an output.
+    There may be 16 for each output of the If. An output that nothing reads is dropped.
     """
-    pairs = zip(op.node.outputs, branch_facts(op.view), strict=True)
-    chains = [_chain_to_agreement(op, value, *facts) for value, facts in pairs]
+    moved = _nodes_to_agreement(op)
+    values = [*op.node.outputs, *(node.outputs[0] for node in moved)]
+    ends = [x for x in values if x.is_graph_output() or any(user not in moved for user in x.consumers())]
+    op.require(ends, "nothing reads its outputs")
 
-    def extended(body: ir.Graph) -> Iterator[Tensor]:
-        for result, value, chain in zip(op.inline(body), op.node.outputs, chains, strict=True):
-            for node in chain:
-                inputs = [result if x is value else _operand(op, x) for x in node.inputs]
-                (result,), value = op.redo(NodeView(node, op.facts), *inputs), node.outputs[0]
-            yield result
+    def extended(body: ir.Graph) -> list[Tensor]:
+        inside: dict[ir.Value | None, Tensor] = dict(zip(op.node.outputs, op.inline(body), strict=True))
+        for node in moved:
+            inputs = [inside[x] if x in inside else _operand(op, x) for x in node.inputs]
+            (inside[node.outputs[0]],) = op.redo(NodeView(node, op.facts), *inputs)
+        return [inside[value] for value in ends]
 
-    then, otherwise = (op.graph(lambda body=body: list(extended(body))) for body in branches(op.node))
-    results = op.If(condition, then_branch=then, else_branch=otherwise, outputs=len(chains))
-    ends = [chain[-1].outputs[0] if chain else value for value, chain in zip(op.node.outputs, chains, strict=True)]
+    then, otherwise = (op.graph(functools.partial(extended, body)) for body in branches(op.node))
+    results = op.If(condition, then_branch=then, else_branch=otherwise, outputs=len(ends))
     return dict(zip(ends, results, strict=True))
 
 
@@ -103,33 +104,41 @@ def _operand(op: Site, value: ir.Value | None) -> Tensor | None:
     return op.tensor(value) if op.is_available(value) else op.const(op.tensor(value).constant)
 
 
-def _chain_to_agreement(op: Site, value: ir.Value, a: Fact, b: Fact) -> list[ir.Node]:
-    def refused(a: Fact, b: Fact) -> bool:
-        return ranks_differ(a, b) or (op.target.within(if_branch_shapes.versions("If")) and sizes_differ(a, b))
+def _nodes_to_agreement(op: Site) -> list[ir.Node]:
+    """In an order of execution: the readers of each value that differs, and what else they wait for."""
+    pairs = dict(zip(op.node.outputs, branch_facts(op.view), strict=True))
+    pending, moved, seen = list(pairs), [], {op.node}
 
-    chain: list[ir.Node] = []
-    while refused(a, b):
-        users = value.consumers()
-        op.require(not value.is_graph_output(), f"the branches still differ at the output '{value.name}'")
-        op.require(len(users) == 1 and len(chain) < _MAX_MOVED_NODES, f"the branches still differ at '{value.name}'")
-        node = users[0]
-        others = [x for x in node.inputs if x is not None and x is not value]
-        op.require(
-            node.graph is op.node.graph
-            and len(node.outputs) == 1
-            and not graphs.bodies(node)
-            and graphs.operator(node) not in QUANTIZING_OPERATORS
-            and all(op.is_available(x) or op.facts[x].is_constant for x in others),
-            f"'{graphs.label(node)}' cannot move into the branches",
-        )
-        a, b = (_through(op, node, value, fact) for fact in (a, b))
-        chain.append(node)
-        value = node.outputs[0]
-    return chain
+    def move(node: ir.Node | None, reason: str) -> None:
+        if node is None or node in seen:
+            return
+        op.require(len(seen) <= _MAX_MOVED_NODES * len(op.node.outputs), reason)
+        op.require(_can_move(node, op.node.graph), f"'{graphs.label(node)}' cannot move into the branches")
+        seen.add(node)
+        for x in node.inputs:
+            if x is not None and not op.is_available(x) and not op.facts[x].is_constant:
+                move(x.producer(), reason)
+        pairs[node.outputs[0]] = _through(op, node, pairs, 0), _through(op, node, pairs, 1)
+        moved.append(node)
+        pending.append(node.outputs[0])
+
+    for value in pending:
+        a, b = pairs[value]
+        differs = ranks_differ(a, b) or (op.target.within(if_branch_shapes.versions("If")) and sizes_differ(a, b))
+        op.require(not (differs and value.is_graph_output()), f"the branches still differ at the output '{value.name}'")
+        is_size = value.producer() is not op.node and a.is_informative  # TensorRT takes no shape from an If
+        for user in value.consumers() if differs or is_size else ():
+            move(user, f"the branches still differ at '{value.name}'")
+    return moved
 
 
-def _through(op: Site, node: ir.Node, value: ir.Value, fact: Fact) -> Fact:
-    inputs = [fact if x is value else None if x is None else op.facts[x] for x in node.inputs]
+def _can_move(node: ir.Node, graph: ir.Graph | None) -> bool:
+    is_plain = len(node.outputs) == 1 and not graphs.bodies(node)
+    return node.graph is graph and is_plain and graphs.operator(node) not in QUANTIZING_OPERATORS
+
+
+def _through(op: Site, node: ir.Node, pairs: Mapping[ir.Value, tuple[Fact, Fact]], branch: int) -> Fact:
+    inputs = [None if x is None else pairs[x][branch] if x in pairs else op.facts[x] for x in node.inputs]
     results = op.facts.predict(NodeView(node, op.facts, inputs))
     op.require(results and results[0].shape is not None, f"the shape after '{graphs.label(node)}' is unknown")
     return results[0]

@@ -1,5 +1,5 @@
 import numpy as np
-from harness import Case, parse, rewrite, rule_tests, runner
+from harness import Case, assert_same_outputs, parse, rewrite, rule_tests, runner
 
 SQUEEZE_IF = """
     s = Shape(t)
@@ -78,6 +78,23 @@ CASES = [
         target="trt10.3",
     ),
     Case(
+        "extend-branches",
+        ON_BATCH.replace("float[N] y", "float[B,3] y") % "g = Sigmoid(r) m = Mul(r, g) e = Exp(x) y = Add(m, e)",
+        near_miss=ON_BATCH.replace("float[N] y", "float[B,3] y") % "g = Sigmoid(r) y = Mul(r, g)",
+        id="several-readers",
+        scopes=("top", "if", "loop", "function"),
+        builds=("top",),
+    ),
+    Case(
+        "extend-branches",
+        ON_BATCH
+        % "n = Shape<start=-1>(r) k = Concat<axis=0>(flat, n) m = Reshape(r, k) y = ReduceSum<keepdims=0>(m, axis)",
+        near_miss=ON_BATCH % "y = Reshape(r, flat)",
+        id="sizes-stay-inside",
+        builds=("top",),
+        scopes=("top",),
+    ),
+    Case(
         "pad-branches",
         BY_RATE % ("float[M] z", "n = Size(z) c = Greater(n, last)", "y = Relu(u)"),
         near_miss=BY_RATE % (*FLAG, "y = Relu(u)"),
@@ -126,3 +143,14 @@ def test_an_empty_input_is_not_assumed_away():
     }"""
     assert "If" in rewrite(parse(text)).operators
     assert "If" not in rewrite(parse(text), profile={"past": [[1], [2], [3]]}).operators
+
+
+def test_an_unread_output_is_no_blocker():
+    model = parse("""(float[2,3] x, bool c) => (float[2,3] y) {
+        u, y = If(c) <then_branch = a () => (p, k) { p = ReduceSum<keepdims=0>(x) k = Exp(x) },
+                      else_branch = b () => (q, l) { q = Neg(x) l = Sin(x) }>
+    }""")
+    result = rewrite(model)
+    assert result.blockers == []
+    feeds = [{"x": np.ones((2, 3), np.float32), "c": np.array(c)} for c in (True, False)]
+    assert_same_outputs(model, result.model, feeds)
