@@ -93,6 +93,10 @@ class Names:
         self._holders[name] = 1
         return name
 
+    def keep(self, name: str | None) -> None:
+        """Take a released name back, whoever else has it."""
+        self._holders[name] += 1
+
     def release(self, name: str | None) -> None:
         self._holders[name] -= 1
 

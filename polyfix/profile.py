@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
 import onnx_ir as ir
 
 from polyfix import graphs
@@ -113,6 +114,26 @@ def outside(bounds: Bounds, shape: Sequence[int]) -> bool:
     )
 
 
+def _require_within(name: str, bounds: Bounds, shape: Sequence[int]) -> None:
+    if outside(bounds, shape):
+        raise PolyfixError(
+            f"This model was fixed for '{name}' from {list(bounds.lo)} to {list(bounds.hi)}, and is wrong outside "
+            "that. Run polyfix on the original model with the new shapes."
+        )
+
+
+def check_frozen(model: ir.Model, name: str, array: np.ndarray) -> None:
+    """The value must lie within any profile that the model's earlier fixes rely on."""
+    if bounds := hull(stored(model), model.graph).get(name):
+        _require_within(name, bounds, array.ravel().tolist() if bounds.of_content else array.shape)
+
+
+def pin_stored(model: ir.Model, name: str, shape: Shape) -> None:
+    """Keep a stored profile true of an input that is about to become static."""
+    if any(name in each for each in stored(model)):
+        store(model, [each | {name: (shape, shape, shape)} for each in stored(model)])
+
+
 def for_run(model: ir.Model, options: Options) -> list[Profile]:
     """The caller's, which must lie within any that the model's earlier fixes rely on; else those."""
     graph, earlier = model.graph, stored(model)
@@ -121,11 +142,8 @@ def for_run(model: ir.Model, options: Options) -> list[Profile]:
     for name, bounds in hull(earlier, graph).items():
         asked = [shape for each in profiles for shape in each.get(name, ())]
         asked += [tuple(options.input_shapes[name])] if name in options.input_shapes else []
-        if any(outside(bounds, shape) for shape in asked):
-            raise PolyfixError(
-                f"This model was fixed for '{name}' from {list(bounds.lo)} to {list(bounds.hi)}, and is wrong outside "
-                "that. Run polyfix on the original model with the new shapes."
-            )
+        for shape in asked:
+            _require_within(name, bounds, shape)
         for each in profiles:
             each.setdefault(name, earlier[0][name])
     pinned = {*options.freeze, *options.input_shapes}

@@ -6,6 +6,7 @@ import argparse
 import functools
 import json
 import os
+import re
 import sys
 import types
 from collections.abc import Iterable, Sequence
@@ -154,12 +155,19 @@ def _run_script(path: str) -> None:
 def _frozen(argument: str) -> tuple[str, Any]:
     name, _, value = argument.rpartition(":")
     try:
-        parsed = json.loads(value.lower())
+        parsed = json.loads(re.sub(r"[^][,\s]+", lambda word: _as_json(word[0]), value.lower()))
     except ValueError:
         name = ""
     if not name:
         G_LOGGER.critical(f"Cannot read --freeze-input {argument!r}. Write NAME:VALUE, as in sr:16000 or flag:[true].")
     return name, parsed
+
+
+def _as_json(word: str) -> str:
+    """JSON lacks `.5`, `+3` and `inf`."""
+    if word in ("true", "false"):
+        return word
+    return json.dumps(int(word) if word.lstrip("+-").isdigit() else float(word))
 
 
 def _shapes(arguments: Sequence[str]) -> dict[str, list[Any]]:

@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from polyfix import graphs
 from polyfix.errors import PolyfixError, brief
 from polyfix.files import external, structure
+from polyfix.files.save import tensors
 
 # onnx-ir logs each defect that it reads past; the checker then reports them properly.
 logging.getLogger("onnx_ir").addHandler(logging.NullHandler())
@@ -98,5 +99,6 @@ def _tidy(model: ir.Model, declared: set[str]) -> None:
         for name, value in graph.initializers.items():
             if name not in declared and not value.is_graph_input() and not value.is_graph_output():
                 value.type = value.shape = None
-            if isinstance(value.const_value, ir.TensorProtoTensor):
-                value.const_value.raw.ClearField("metadata_props")
+    for tensor, _ in tensors(model):
+        if isinstance(tensor, ir.TensorProtoTensor):
+            tensor.raw.ClearField("metadata_props")

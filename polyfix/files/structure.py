@@ -46,6 +46,19 @@ def subgraphs(attribute: onnx.AttributeProto) -> Iterator[onnx.GraphProto]:
         yield from attribute.graphs
 
 
+def _check_ports(node: onnx.NodeProto, name: str, body: onnx.GraphProto) -> None:
+    """onnx.checker does not compare a body's inputs and outputs with its node's."""
+    inputs, outputs = len(node.input), len(node.output)
+    wanted = {"If": (0, outputs), "Loop": (max(inputs, 2), outputs + 1)}.get(node.op_type)
+    weights = {tensor.name for tensor in body.initializer}
+    found = sum(port.name not in weights for port in body.input), len(body.output)
+    if wanted and not node.domain and found != wanted:
+        raise PolyfixError(
+            f"The model is broken: the {name} of the {node.op_type} '{node.name or ''.join(node.output[:1])}' has "
+            f"{found[0]} inputs and {found[1]} outputs, and needs {wanted[0]} and {wanted[1]}."
+        )
+
+
 def survey(model: onnx.ModelProto) -> Parts:
     parts, main = Parts(), _Extent()
     functions = {(function.domain, function.name, function.overload): _Extent() for function in model.functions}
@@ -68,6 +81,7 @@ def survey(model: onnx.ModelProto) -> Parts:
                 if attribute.type in (onnx.AttributeProto.TENSOR, onnx.AttributeProto.TENSORS):
                     note([attribute.t, *attribute.tensors])
                 for graph in subgraphs(attribute):
+                    _check_ports(node, attribute.name, graph)
                     visit(graph, extent, depth + 1)
 
     def expand(extent: _Extent, level: int) -> None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import ChainMap, defaultdict
+from collections.abc import Collection, Iterator
 
 import onnx_ir as ir
 
@@ -41,6 +41,19 @@ def _is_sorted(graph: ir.Graph, done: set[ir.Node | None]) -> bool:
             return False
         done.add(node)
     return True
+
+
+@model_rule(Stage.DECLARATIONS)
+def rename_duplicate_nodes(work: Workspace) -> Iterator[Change]:
+    """Renames a node that has the name of an earlier one in its graph. ONNX Runtime refuses such a model."""
+    for graph in graphs.all_graphs(work.model):
+        taken: set[str | None] = set()
+        for node in graph:
+            if (old := node.name) and old in taken:
+                work.node_names.release(old)
+                node.name = work.node_names.claim(old)
+                yield Change(old, f"is now '{node.name}'", graphs.operator(node))
+            taken.add(node.name)
 
 
 @model_rule(Stage.DECLARATIONS, error="No opset import for domain")
@@ -115,9 +128,37 @@ def separate_dimension_names(work: Workspace) -> Iterator[Change]:
                 yield Change(value.name or "", f"axis {axis} was named '{dim.value}'", "input")
 
 
+@model_rule(Stage.FINISH, error="Graph must be in single static assignment (SSA) form")
+def rename_hiding_tensors(work: Workspace) -> Iterator[Change]:
+    """Renames a tensor of a body, where a fix has made it hide an outer tensor of the same name."""
+    for value in _hiding(work.model.graph, ChainMap()):
+        old, value.name = value.name or "", work.value_names.claim(value.name or "")
+        yield Change(old, f"is now '{value.name}'", "tensor")
+
+
+def _hiding(graph: ir.Graph, outer: ChainMap[str | None, ir.Value]) -> Iterator[ir.Value]:
+    """An input or initializer may hide a name that the body does not read. A node's output may hide none."""
+    own = graphs.own_values(graph)
+    for value in own:
+        if value.name in outer and _reads(graph, [each.get(value.name) for each in outer.maps]):
+            yield value
+    visible = outer.new_child(scope := {value.name: value for value in own})
+    for node in graph:
+        for body in graphs.bodies(node):
+            yield from _hiding(body, visible)
+        for value in node.outputs:
+            if outer.maps[1:] and value.name and value.name in outer:
+                yield value
+            scope[value.name] = value
+
+
+def _reads(graph: ir.Graph, values: Collection[ir.Value | None]) -> bool:
+    return any(x is not None and x in values for node in graphs.walk(graph) for x in node.inputs)
+
+
 @model_rule(Stage.FINISH, error="Inferred shape and existing shape differ")
 def correct_declared_shapes(work: Workspace) -> Iterator[Change]:
-    """Corrects the outputs and `value_info` entries whose type or shape the facts contradict.
+    """Corrects the outputs, inputs of bodies and `value_info` entries whose type or shape the facts contradict.
 
     A claim that is neither proven nor refuted stays.
     """
@@ -129,9 +170,9 @@ def correct_declared_shapes(work: Workspace) -> Iterator[Change]:
         if isinstance(dim, ir.SymbolicDim)
     }
     for graph in (main, *(body for node in graphs.walk(main) for body in graphs.bodies(node))):
-        for value in (*graph.initializers.values(), *(value for node in graph for value in node.outputs)):
+        for value in (*graphs.own_values(graph), *(value for node in graph for value in node.outputs)):
             is_result = graph is main and value.is_graph_output()
-            if (value.type is None and not is_result) or value.is_graph_input():
+            if (value.type is None and not is_result) or (graph is main and value.is_graph_input()):
                 continue
             before = f"{value.dtype.name.lower() if value.dtype else '?'}{value.shape or '[]'}"
             if _correct(value, work.facts[value], meanings, is_result=is_result, pin=is_result and resized):

@@ -48,6 +48,7 @@ def freeze_input(work: Workspace) -> Iterator[Change]:
     for name, given in work.options.freeze.items():
         value = profile.find_input(graph, name, "--freeze-input")
         array = frozen_array(value, given)
+        profile.check_frozen(work.model, name, array)
         graph.inputs.remove(value)
         value.const_value, value.shape = ir.Tensor(array, name=name), ir.Shape(array.shape)
         graph.initializers.add(value)
@@ -58,11 +59,14 @@ def freeze_input(work: Workspace) -> Iterator[Change]:
 def override_input_shapes(work: Workspace) -> Iterator[Change]:
     """Makes an input's dimensions static, as `--override-input-shapes` asks."""
     for name, given in work.options.input_shapes.items():
+        if name in work.options.freeze:
+            raise PolyfixError(f"The input '{name}' is frozen, so its value gives its shape. Do not override that.")
         value = profile.find_input(work.model.graph, name, "--override-input-shapes")
         shape = profile.as_shape(given, f"The new shape of '{name}'")
         if value.shape is not None and len(value.shape) != len(shape):
             raise PolyfixError(f"The new shape {list(shape)} of '{name}' {profile.misfit(value, shape)}.")
         if value.shape != ir.Shape(shape):
+            profile.pin_stored(work.model, name, shape)
             value.shape = ir.Shape(shape)
             yield Change(name, f"is now {list(shape)}", "input")
 

@@ -60,6 +60,7 @@ def test_a_missing_model(tmp_path):
         ("--freeze-input k:3000000000", "does not fit its type"),
         ("--freeze-input k:[1,2]", "has rank 1, but the model declares rank 0"),
         ("--freeze-input x:[[1],[2,3]]", "not an array of numbers"),
+        ("--freeze-input k:1 --override-input-shapes k:[]", "is frozen"),
         ("--override-input-shapes z:[1]", "not an input"),
         ("--override-input-shapes x:[1]", "has rank 1"),
         ("--override-input-shapes x:[-1,4]", "not a shape"),
@@ -92,6 +93,25 @@ def test_an_unwritable_output(tmp_path, output, cause):
 
 def test_a_cycle(tmp_path):
     assert "cycle" in refused(saved("(float[2] x) => (float[2] y) { a = Add(x, y) y = Neg(a) }", tmp_path / "m.onnx"))
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "If(c) <then_branch = a () => (p, k) { p = Neg(x) k = Abs(x) }, else_branch = b () => (q) { q = Exp(x) }>",
+        'Loop("", c, x) <body = a (int64 i) => (d, p) { d = Not(c) p = Neg(x) }>',
+    ],
+)
+def test_a_body_that_does_not_fit_its_node(tmp_path, node):
+    source = saved(f"(float[2] x, bool c) => (float[2] y) {{ y = {node} }}", tmp_path / "m.onnx")
+    assert "outputs, and needs" in refused(source, *FAST)
+
+
+@pytest.mark.parametrize(("given", "value"), [(".5", 0.5), ("+3", 3), ("[-inf]", -float("inf")), ("True", 1)])
+def test_numbers_as_users_write_them(tmp_path, given, value):
+    source = saved("(float[2] x, float k) => (float[2] y) { y = Mul(x, k) }", tmp_path / "m.onnx")
+    assert sanitize(source, source, "--freeze-input", f"k:{given}", *FAST).status == 0
+    assert onnx.numpy_helper.to_array(onnx.load(source).graph.initializer[0]) == value
 
 
 def nested(depth):

@@ -178,3 +178,15 @@ def test_the_installed_command_loads_nothing_heavy_for_help():
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "polyfix-sanitize" in printed
     assert printed.endswith("[]\n")
+
+
+def test_freezing_an_input_that_has_a_default(tmp_path):
+    source = saved("(float[2] x, float k) => (float[2] y) <float k = {2}> { y = Mul(x, k) }", tmp_path / "m.onnx")
+    done = sanitize(source, source, "--freeze-input", "k:3", "--check", "none")
+    assert "Outputs: passed" in done.text
+
+
+def test_a_malformed_node_is_named(tmp_path):
+    source = saved("(float[2] x) => (float[1,2] y) <float[1] a = {0}> { y = Unsqueeze(x, a) }", tmp_path / "m.onnx")
+    done = sanitize(source, source, "--check", "none", "--no-verify")
+    assert (done.status, "Cannot handle Unsqueeze 'y'" in done.text) == (1, True)

@@ -3,6 +3,8 @@ import onnx
 import pytest
 from harness import assert_same_outputs, parse, prepare, rewrite, rtx_errors, sample_feeds
 
+from polyfix import PolyfixError
+
 PROFILE = {"profile": {"x": [[1, 4], [2, 5], [3, 7]]}}
 
 
@@ -85,3 +87,70 @@ def test_weights_of_ir_version_3_are_constants():
         main (float[2] x, float[2] w) => (float[2] y) <float[2] w = {1,2}> { n = Neg(w) y = Add(x, n) }""")
     result = repaired(model, "raise-ir-version")
     assert (result.operators, len(result.model.graph.input)) == (["Add"], 1)
+
+
+LOOP = """(float[2] x) => (float[2] y, float[2] z) <int64 n = {2}, bool go = {1}> {
+    r = Relu(x) twin = Relu(x) z = Neg(r)
+    y = Loop(n, go, x) <body = g (int64 i, bool c, float[2] r) => (bool d, float[2] o) {
+        d = Identity(c) o = Add(r, %s)
+    }>
+}"""
+
+
+def test_a_body_never_hides_what_a_fix_makes_it_read():
+    result = repaired(parse(LOOP % "twin"), "rename-hiding-tensors")
+    assert_same_outputs(parse(LOOP % "twin"), result.model, [{"x": np.array([-1, 2], np.float32)}])
+    assert "rename-hiding-tensors" not in rewrite(parse(LOOP % "x")).rules
+
+
+def test_nodes_of_one_name_are_told_apart():
+    model = parse("(float[2] x) => (float[2] y) { [n] a = Neg(x) [n] b = Abs(a) [n_1] y = Exp(b) }")
+    assert [node.name for node in repaired(model, "rename-duplicate-nodes").model.graph.node] == ["n", "n_2", "n_1"]
+
+
+def test_the_metadata_of_a_tensor_in_an_attribute_is_written_once():
+    model = parse("(float[1] x) => (float[1] y) { y = acme.Warp<by = float[1] {2}>(x) }")
+    model.graph.node[0].attribute[0].t.metadata_props.add(key="k", value="v")
+    assert rewrite(model).model.graph.node[0].attribute == model.graph.node[0].attribute
+
+
+def test_a_name_that_moves_up_does_not_clash_with_a_body():
+    model = parse("""(float[1,3] x, bool c) => (float[1,3] y, float[1,3] z) <int64[1] axis = {0}> {
+        u = If(c) <then_branch = a () => (p) { p = Squeeze(x, axis) }, else_branch = b () => (q) { q = Neg(x) }>
+        z = If(c) <then_branch = a () => (y) { y = Exp(x) }, else_branch = b () => (q) { q = Sin(x) }>
+        y = Add(u, x)
+    }""")
+    assert [port.name for port in repaired(model, "rename-hiding-tensors").model.graph.output] == ["y", "z"]
+
+
+def test_a_bodys_inputs_follow_an_overridden_shape():
+    result = repaired(parse(LOOP % "x"), "correct-declared-shapes", input_shapes={"x": [3]})
+    onnx.checker.check_model(result.model, full_check=True)
+
+
+def with_stored_profile():
+    model = parse("(float[B,1] x) => (float[B,1] y) { y = Relu(x) }")
+    model.metadata_props.add(key="polyfix.profile", value='{"profiles": [{"x": [[2, 1], [3, 1], [5, 1]]}]}')
+    return model
+
+
+def test_a_stored_profile_follows_an_overridden_shape():
+    repaired(with_stored_profile(), "override-input-shapes", input_shapes={"x": [3, 1]})
+
+
+def test_a_frozen_value_keeps_to_the_stored_profile():
+    assert "freeze-input" in rewrite(with_stored_profile(), freeze={"x": [[1], [2]]}).rules
+    with pytest.raises(PolyfixError, match="wrong outside"):
+        rewrite(with_stored_profile(), freeze={"x": [[1]]})
+
+
+@pytest.mark.parametrize(("kind", "operator"), [("float", "Mish"), ("double", "Neg"), ("int16", "Neg")])
+def test_an_output_keeps_a_name_that_an_earlier_body_has_too(kind, operator):
+    model = parse(f"""({kind}[2] x, bool c) => ({kind}[2] y) {{
+        z = If(c) <then_branch = a () => (y) {{ y = Abs(x) }}, else_branch = b () => (q) {{ q = Neg(x) }}>
+        y = {operator}(z)
+    }}""")
+    result = rewrite(model, "trt8.6")
+    onnx.checker.check_model(result.model)
+    assert result.fixes
+    assert [port.name for port in result.model.graph.output] == ["y"]
