@@ -50,11 +50,13 @@ class Runnable:
         def numpy_type(value: ir.Value) -> np.dtype | None:
             return value.type.dtype.numpy() if isinstance(value.type, ir.TensorType) and value.type.dtype else None
 
-        inputs = {value.name or "": numpy_type(value) for value in graphs.fed_inputs(model.graph)}
+        inputs = {value.name or "": numpy_type(value) for value in model.graph.inputs}
         return cls(path, inputs, any(n.op_type == "ScatterND" for graph in graphs.all_graphs(model) for n in graph))
 
     def adapt(self, feed: Feed) -> Feed:
-        return {k: feed[k] if dtype is None else np.asarray(feed[k], dtype) for k, dtype in self.inputs.items()}
+        """An input with a default is in the feed only if it is frozen."""
+        types = {name: dtype for name, dtype in self.inputs.items() if name in feed}
+        return {k: feed[k] if dtype is None else np.asarray(feed[k], dtype) for k, dtype in types.items()}
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -49,7 +49,10 @@ def splice(
         graphs.detach([node])
         if node is not old:
             graph.remove(node)
-    _claim(work, nodes, f"{source}/{rule}")
+    named = {new for new in heirs.values() if new.name}
+    for new in named:
+        work.value_names.keep(new.name)
+    _claim(work, nodes, f"{source}/{rule}", named)
     graph.insert_before(old, nodes)
     graph.remove(old)
     return nodes
@@ -83,12 +86,12 @@ def _release(work: Workspace, old: ir.Node) -> None:
             work.value_names.release(value.name)
 
 
-def _claim(work: Workspace, nodes: Sequence[ir.Node], stem: str) -> None:
+def _claim(work: Workspace, nodes: Sequence[ir.Node], stem: str, named: Container[ir.Value]) -> None:
     for node in graphs.walk(nodes):
         if node.name != "":
             node.name = work.node_names.claim(node.name or f"{stem}/{node.op_type}")
         for value in (*node.outputs, *(value for body in graphs.bodies(node) for value in graphs.own_values(body))):
-            if value.name != "":
+            if value.name != "" and value not in named:
                 value.name = work.value_names.claim(value.name or f"{stem}/{node.op_type}_output")
         for source in node.inputs:
             _adopt_if_constant(work, source)

@@ -13,7 +13,7 @@ from polyfix.engine.duplicates import Twins
 from polyfix.engine.journal import Journal
 from polyfix.engine.selection import Selection, call
 from polyfix.engine.splice import origin, splice
-from polyfix.errors import PolyfixError
+from polyfix.errors import PolyfixError, brief
 from polyfix.facts import NodeView, Unknown
 from polyfix.progress import Progress
 from polyfix.targets import Refusal
@@ -56,7 +56,14 @@ class Sweep:
                 continue
             if generation > MAX_GENERATIONS:
                 raise PolyfixError(f"The rule '{self._journal.fixes[-1].rule}' rewrites '{origin(node)}' without end.")
-            if (made := self._visit(node, twins)) is not None:
+            try:
+                made = self._visit(node, twins)
+            except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+                raise PolyfixError(
+                    f"Cannot handle {graphs.operator(node)} '{origin(node)}': {type(error).__name__}: {brief(error)}. "
+                    "Its inputs or attributes may not fit the operator. If the model runs, a rule is at fault."
+                ) from error
+            if made is not None:
                 self.refused.pop(node, None)
                 pending += [(new, generation + 1) for new in reversed(made)]
             self._visited.add(node)
