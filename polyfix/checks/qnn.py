@@ -34,7 +34,7 @@ _STEPS |= {"QuantizeLinear", "Round", "Sign", "ThresholdedRelu", "TopK"}
 _MOST_AMPLIFIED = 0.05
 _REFUSED = "QNN HTP refuses the model, for a reason that no rule knows."
 _WRONG = "The HTP simulator compiles the model and computes something else."
-_WRONG_ADVICE = "The HTP computes in FP16, which ends at 65,504. Real inputs (--load-inputs) may stay within that."
+_WRONG_ADVICE = "The HTP computes in FP16: three digits, up to 65,504. Real inputs (--load-inputs) may fare better."
 
 
 def confirm(work: Workspace, path: Path, feeds: Sequence[Feed], progress: Progress) -> Verdict:

@@ -51,6 +51,38 @@ GUARD = """(float[2,4] mask, float[2,4] x) => (float[2,4] y) <float zero = {{0}}
 MASKED_ROW = {"data": [{"mask": np.float32([[1, 1, 0, 0], [0] * 4]), "x": np.float32([[1, 2, 3, 4], [-1, 0, 99, 1]])}]}
 
 CASES = [
+    htp(
+        "drop-empty-parts",
+        "(float[1,0,4] past, float[1,2,4] x) => (float[1,2,4] y) { n = Neg(past)  y = Concat<axis=1>(n, x) }",
+    ),
+    htp(
+        "quantized-erf-by-tanh",
+        """(float[64] x) => (float[64] y) <float s = {0.0078125}, uint8 z = {128}>
+        { q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  y = Erf(d) }""",
+        near_miss="(float[64] x) => (float[64] y) { y = Erf(x) }",
+    ),
+    unary("drop-dropout", "float", "3", "Dropout(x)"),
+    unary("gemm-to-matmul", "float", "2,2", "Gemm<alpha=0.5>(x, x)"),
+    unary(
+        "max-pool-by-gather",
+        "float",
+        "1,2,6,6",
+        "MaxPool<kernel_shape=[2,2], dilations=[2,2]>(x)",
+        result="float[1,2,4,4]",
+        near_miss=POOL.format("kernel_shape=[2,2]").replace("Average", "Max"),
+    ),
+    htp(
+        "unroll-loop",
+        """(float[4] x) => (float[4] y) <int64 n = {3}, bool go = {1}> { y = Loop(n, go, x) <body = step
+        (int64 i, bool c, float[4] a) => (bool d, float[4] b) { d = Identity(c)  b = Tanh(a) }> }""",
+    ),
+    htp(
+        "quantize-fewer-axes",
+        """(float[64] x) => (float[64] y) <int64[6] up = {2,2,2,2,2,2}, int64[1] down = {64},
+        float s = {0.25}, uint8 z = {9}>
+        { a = Reshape(x, up)  q = QuantizeLinear(a, s, z)  d = DequantizeLinear(q, s, z)  t = Transpose(d)
+          y = Reshape(t, down) }""",
+    ),
     htp("guard-masked-rows", GUARD.format("-inf"), near_miss=GUARD.format("-10000.0"), options=MASKED_ROW),
     unary(
         "compare-with-overflow",

@@ -19,7 +19,7 @@ from polyfix.targets.qnn.operators import (
     htp_negative_index,
     htp_pad_mode,
 )
-from polyfix.targets.qnn.shapes import htp_rank
+from polyfix.targets.qnn.shapes import htp_empty_tensor, htp_rank
 from polyfix.targets.qnn.types import htp_bool_data, htp_int64_transpose, htp_integer_data
 
 
@@ -50,10 +50,10 @@ def gather_nd_by_gather(op: Site, x: Tensor, indices: Tensor, *, batch_dims: int
     return reshape(op, op.Gather(reshape(op, x, [batches * span, math.prod(dims[batch_dims + depth :])]), place), shape)
 
 
-@rule("GatherElements", cures=htp_negative_index)
-def count_indices_from_start(op: Site, x: Tensor, indices: Tensor, *, axis: int) -> list[Tensor]:
+@rule("GatherElements", "ScatterElements", cures=htp_negative_index)
+def count_indices_from_start(op: Site, x: Tensor, indices: Tensor, *updates: Tensor, axis: int) -> list[Tensor]:
     """Adds the axis's length to each negative index."""
-    return op.same(x, _from_start(op, indices, x.static(axis)))
+    return op.same(x, _from_start(op, indices, x.static(axis)), *updates)
 
 
 @rule("Transpose", cures=htp_int64_transpose, order=-1)
@@ -62,6 +62,14 @@ def transpose_by_gather(op: Site, x: Tensor, *, perm: list[int] | None) -> Tenso
     count = within_budget(op, math.prod(sizes(x)), MAX_EVALUATED_ELEMENTS, "elements")
     order = np.arange(count, dtype=np.int32).reshape(sizes(x)).transpose(perm)
     return reshape(op, op.Gather(reshape(op, x, [count]), order.ravel()), order.shape)
+
+
+@rule("Concat", cures=htp_empty_tensor)
+def drop_empty_parts(op: Site, *parts: Tensor) -> Tensor | list[Tensor]:
+    """Leaves the empty inputs out of a Concat, such as a cache of length 0."""
+    filled = [part for part in parts if part.fact.size != 0]
+    op.require(filled, "all of its inputs are empty")
+    return filled[0] if len(filled) == 1 else op.same(*filled)
 
 
 @rule("Trilu", cures=htp_missing_operator)

@@ -22,7 +22,7 @@ _MISSING_NAMES = """
     Acos Acosh AffineGrid Asin Asinh Atanh Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor BlackmanWindow
     CastLike Celu CenterCropPad Col2Im ConvInteger Cosh DFT DeformConv Det Dropout DynamicQuantizeLinear GlobalLpPool
     HammingWindow HannWindow Hardmax ImageDecoder IsInf MatMulInteger MaxUnpool MeanVarianceNormalization
-    MelWeightMatrix NegativeLogLikelihoodLoss RNN ReduceL1 ReduceProd ReduceSumSquare Scan Shrink Sinh
+    MelWeightMatrix NegativeLogLikelihoodLoss RNN ReduceL1 ReduceProd ReduceSumSquare Scan Scatter Shrink Sinh
     SoftmaxCrossEntropyLoss Softsign TensorScatter TfIdfVectorizer Trilu
 """
 _MISSING = frozenset(_MISSING_NAMES.split())
@@ -200,10 +200,22 @@ def htp_gather_nd(node: NodeView) -> bool:
     return node[0].dtype in (ir.DataType.BOOL, ir.DataType.INT64) or node[1].rank > 4 or node.attr("batch_dims", 0) > 0
 
 
-@htp_limit("GatherElements", misread=True)
+@htp_limit("GatherElements", "ScatterElements", misread=True)
 def htp_negative_index(node: NodeView) -> bool:
-    """GatherElements gives 0 for a negative index that is not a constant."""
-    return not node[1].is_constant and can_be_negative(node, 1)
+    """GatherElements and ScatterElements skip a negative index on the HTP."""
+    is_resolved = node.operator == "GatherElements" and node[1].is_constant
+    return not is_resolved and can_be_negative(node, 1)
+
+
+@htp_limit(
+    "ScatterElements",
+    "ScatterND",
+    like=[modes.scatter_reduction],
+    error=f"ScatterND does not support reduction max / {NOT_ADDED}",
+)
+def htp_scatter_reduction(node: NodeView) -> bool:
+    """ScatterND can only add or multiply on the HTP, and ScatterElements only overwrites."""
+    return node.attr("reduction", "none") not in (("none", "add", "mul") if node.operator == "ScatterND" else ("none",))
 
 
 @htp_limit("OneHot", like=[modes.one_hot_dynamic_depth], misread=True)

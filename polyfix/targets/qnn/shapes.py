@@ -43,6 +43,12 @@ def htp_computed_shape(node: NodeView) -> bool:
     return node.outputs[0].size is None
 
 
+@htp_limit(ANY, error="Failed to compose Qnn graph. / Floating point exception", advice="Give each axis a size over 0.")
+def htp_empty_tensor(node: NodeView) -> bool:
+    """The HTP has no empty tensors."""
+    return any(fact is not None and fact.size == 0 and not fact.is_constant for fact in (*node.inputs, *node.outputs))
+
+
 @htp_limit(ANY, error=NOT_ADDED, advice="Merge neighbouring axes before the export.")
 def htp_rank(node: NodeView) -> str | None:
     """A tensor has at most 5 axes on the HTP, and at most 4 at some operators."""
