@@ -10,7 +10,7 @@ from polyfix.facts import Dim, Fact, NodeView, symbolic
 from polyfix.facts.control_flow import behind_identities, runs_to_trip_count, steady_shapes, supposing
 from polyfix.facts.fact import bare
 from polyfix.rules.support import sequences
-from polyfix.rules.support.blocks import INT64, cut, positions
+from polyfix.rules.support.blocks import INT64, count_kept, cut, positions
 from polyfix.rules.support.loops import loop, scalar, state_of
 from polyfix.targets.tensorrt.loops import body_with_sequence
 from polyfix.targets.tensorrt.operators import missing_operator
@@ -137,8 +137,9 @@ def gather_repeats(op: Site, sequence: Tensor, *, axis: int, new_axis: int) -> T
         return None
     x, repeats = found
     trips = op.Reshape(op.tensor(view.input_value(0)), [1])
-    starts = op.CumSum(op.Concat([0], cut(op, repeats, 0, trips), axis=0), op.const(0))
-    place, index = positions(op, scalar(op, op.Gather(starts, trips))), op.const(0)
+    repeats = cut(op, repeats, 0, trips)
+    starts = op.CumSum(op.Concat([0], repeats, axis=0), op.const(0))
+    place, index = positions(op, scalar(op, count_kept(op, repeats))), op.const(0)
     for level in reversed(range(max(min(symbolic.bounds(x.shape[axis])[1], 2**31) - 1, 1).bit_length())):
         further = op.Min(index + 2**level, trips)
         index = op.Where(op.Gather(starts, further) > place, index, further)

@@ -8,9 +8,7 @@ from polyfix.authoring import Builder, Tensor
 from polyfix.facts import Dim, symbolic
 from polyfix.facts.view import normal_axis
 from polyfix.rules.padding.extents import Padder, pads
-from polyfix.rules.support.blocks import INT64, clamp, cut, full, positions
-
-INT32 = ir.DataType.INT32
+from polyfix.rules.support.blocks import INT64, clamp, count_kept, cut, full, positions
 
 
 def padded_coordinates(op: Builder, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -18,15 +16,15 @@ def padded_coordinates(op: Builder, x: Tensor) -> tuple[Tensor, Tensor]:
     op.require(x.rank > 0, "runtimes disagree on NonZero of a scalar")
     size = symbolic.product(x.shape)
     is_kept = op.Reshape(x.cast(ir.DataType.BOOL), [-1])
-    running = op.CumSum(op.Concat(op.const([0], INT32), is_kept.cast(INT32), axis=0), op.const(0)).cast(INT64)
-    slots = op.Where(is_kept, cut(op, running, 0, -1), size)
+    slots = op.Where(is_kept, op.CumSum(is_kept.cast(ir.DataType.INT32), op.const(0)).cast(INT64) - 1, size)
     rest = cut(op, op.ScatterElements(full(op, [size + 1], 0), slots, positions(op, size)), 0, -1)
     rows = []
-    for dim in (symbolic.maximum(dim, 1) for dim in x.shape[:0:-1]):
-        quotient = rest / dim
-        rows.append(rest - quotient * dim)
+    for dim in x.shape[:0:-1]:
+        divisor = op.Max(op.dims(dim), 1)
+        quotient = rest / divisor
+        rows.append(rest - quotient * divisor)
         rest = quotient
-    return op.Concat(*(op.Unsqueeze(row, axes=[0]) for row in [rest, *rows[::-1]]), axis=0), op.Gather(running, [size])
+    return op.Concat(*(op.Unsqueeze(row, axes=[0]) for row in [rest, *rows[::-1]]), axis=0), count_kept(op, is_kept)
 
 
 @pads("NonZero")
