@@ -15,7 +15,7 @@ import onnx_ir as ir
 from polyfix import graphs
 from polyfix.facts import symbolic
 from polyfix.facts.fact import Fact, bare, declared_type, either
-from polyfix.facts.symbolic import Dim, Sym, unknown_dim
+from polyfix.facts.symbolic import MAX_INPUT_DIM, Dim, Sym, unknown_dim
 from polyfix.facts.view import NodeView, normal_axis
 
 # Each trial of a loop's shapes runs through its inner loops again, so deep nests get no trials.
@@ -127,7 +127,10 @@ def _keeping(fact: Fact, axes: set[int] | None, only_grows: bool = False) -> Fac
     if axes is None:
         return bare(fact)
     least = [symbolic.bounds(dim)[0] * (only_grows and 0 not in fact.dims) for dim in fact.dims]
-    return Fact(fact.dtype, [dim if axis in axes else unknown_dim(least[axis]) for axis, dim in enumerate(fact.dims)])
+    return Fact(
+        fact.dtype,
+        [dim if axis in axes else unknown_dim(least[axis], MAX_INPUT_DIM) for axis, dim in enumerate(fact.dims)],
+    )
 
 
 def _held(before: Fact, after: Fact, axes: set[int] | None) -> set[int] | None:
@@ -185,32 +188,45 @@ def steady_shapes(view: NodeView) -> dict[ir.Value, tuple[Dim, ...]]:
     def all_axes(fact: Fact) -> set[int] | None:
         return None if fact.shape is None else set(range(fact.rank))
 
-    try:
+    with _restoring(view):
         second = iterate([_keeping(fact, all_axes(fact)) for fact in first])
-        shapes = [facts[value].shape for value in values]
+        shapes = {value: shape for value in values if (shape := facts[value].shape) is not None}
         kept, held = None, list(map(all_axes, second))
         while held != kept:
             kept = held
             later = iterate(list(map(_keeping, second, kept, map(is_extended, inputs, outputs))))
             held = list(map(_held, second, later, kept))
-        return {
-            v: shape for v, shape in zip(values, shapes, strict=True) if shape is not None and shape == facts[v].shape
-        }
-    finally:
-        facts.learn(view)
+        return {value: shape for value, shape in shapes.items() if shape == facts[value].shape}
 
 
 @contextlib.contextmanager
 def supposing(view: NodeView, given: Mapping[ir.Value, Fact]) -> Iterator[None]:
     """Within it, the facts of a loop's body are those of an iteration in which these hold."""
-    facts, body = view.facts, view.attr("body")
-    try:
+    with _restoring(view):
         for value, fact in given.items():
-            facts[value] = fact
-        facts.learn_all(node for node in body if not given.keys() & node.outputs)
+            view.facts[value] = fact
+        view.facts.learn_all(node for node in view.attr("body") if not given.keys() & node.outputs)
+        yield
+
+
+def first_shapes(view: NodeView) -> dict[ir.Value, Fact]:
+    """The body's carried inputs as the first iteration has them, for `supposing`."""
+    first, inputs, _ = _state(view)
+    return {
+        value: bare(f) if f.shape is None else Fact(f.dtype, f.shape) for value, f in zip(inputs, first, strict=True)
+    }
+
+
+@contextlib.contextmanager
+def _restoring(view: NodeView) -> Iterator[None]:
+    bodies = [body for node in graphs.walk([view.node]) for body in graphs.bodies(node)]
+    values = [value for body in bodies for value in (*body.inputs, *(x for node in body for x in node.outputs))]
+    before = {value: view.facts[value] for value in values}
+    try:
         yield
     finally:
-        facts.learn(view)
+        for value, fact in before.items():
+            view.facts[value] = fact
 
 
 def _iterations(view: NodeView) -> Dim:

@@ -43,6 +43,13 @@ def branching(then, otherwise, result="r"):
 
 
 TABLE = f"table = Constant<value=float[64,1] {{{','.join(map(str, range(64)))}}}>()"
+CELL = "cell = Constant<value=float[1,1] {2}>()"
+COUNTED = f"""(float[T,2] x) => (float[?,2] y) {NUMBERS} {{
+    size = Shape(x) n = Gather(size, zero) some = Less(zero, n) go = Less(zero, three) both = And(some, go)
+    t_end, bound_end, y = Loop(n, both, zero, three) <body = step (int64 i, bool c, int64 t, int64 bound)
+        => (bool going, int64 t_next, int64 same, float[2] out) {{
+        out = Gather(x, t) t_next = Add(t, one) same = Identity(bound) i_next = Add(i, one)
+        early = Less(t_next, bound) inside = %s(i_next, n) going = And(early, inside) }}> }}"""
 REPEAT = """(float[T,2] x) => (float[?,2] y) %s {
     size = Shape(x) n = Gather(size, zero) lead = Gather<axis=1>(x, zero) magnitude = Abs(lead)
     scaled = Mul(magnitude, ten)
@@ -65,6 +72,14 @@ CASES = [
         "derive-trip-count",
         scanning("b = Tanh(a) next = Add(i, one) going = Less(next, n)", trips='""'),
         scanning("b = Tanh(a)"),
+        **TOP,
+    ),
+    Case("derive-trip-count", COUNTED % "Less", COUNTED % "LessOrEqual", id="two-counters", **TOP),
+    Case(
+        "peel-first-iteration",
+        scanning("piece = Gather(x, here) b = Add(a, piece)", carried="float[?,?]", start="cell", before=CELL),
+        scanning("piece = Gather(x, here) b = Add(a, piece)"),
+        options={"profile": {"x": [[1, 2], [2, 2], [5, 2]]}},
         **TOP,
     ),
     Case("trim-scan-outputs", scanning(DOUBLING), scanning("b = Tanh(a)"), **TOP),
@@ -212,3 +227,24 @@ def test_bags_between_any_offsets(kind, offsets):
 )
 def test_blocker_says_why(text, reason):
     assert reason in " ".join(why for blocker in rewrite(parse(text)).blockers for why in blocker.declined)
+
+
+def test_two_loops_fill_one_list():
+    again = f"""more = Loop(n, yes, end) <body = second_step (int64 j, bool d, {ROWS} e) => (bool on, {ROWS} f) {{
+        k = Cast<to=1>(j) new = Add(row, k) f = SequenceInsert(e, new) on = Identity(d) }}>
+        y = ConcatFromSequence<axis=0>(more)"""
+    model = parse(listing("b = SequenceInsert(a, piece)", after=again))
+    fixed = rewrite(model)
+    assert fixed.blockers == []
+    assert_same_outputs(model, fixed.model, feeds(1, 3))
+
+
+def test_list_that_another_is_copied_from_stays_whole():
+    model = parse(
+        f"""(float[T,2] x) => (float[?,?] y) {NUMBERS} {{ size = Shape(x) n = Gather(size, zero) none = SequenceEmpty()
+            all, copy = Loop(n, yes, none, none) <body = step (int64 i, bool c, {ROWS} a, {ROWS} b)
+                => (bool going, {ROWS} d, {ROWS} e) {{
+                d = SequenceInsert(a, x) m = Neg(x) e = SequenceInsert(a, m) going = Identity(c) }}>
+            y = ConcatFromSequence<axis=0>(copy) }}"""
+    )
+    assert_same_outputs(model, rewrite(model).model, feeds(3))

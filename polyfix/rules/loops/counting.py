@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,7 +15,15 @@ from polyfix.facts import Fact
 from polyfix.facts.control_flow import behind_identities, runs_to_trip_count
 from polyfix.facts.schemas import RANDOM_OPERATORS
 from polyfix.rules.support.blocks import INT64, cut
-from polyfix.rules.support.loops import loop, require_few_copies, scalar, start_condition, state_of, trip_count
+from polyfix.rules.support.loops import (
+    loop,
+    require_few_copies,
+    scalar,
+    start_condition,
+    state_of,
+    trip_count,
+    unit_shapes,
+)
 from polyfix.targets.tensorrt import loops
 
 _UNBOUNDED = (loops.scan_output_unbounded, loops.scan_output_of_1024)
@@ -33,30 +43,36 @@ def state_loop_condition(op: Site, trips: Tensor | None, _: Tensor | None, *stat
         loops.carried_shape_changes,
         loops.loop_counter_absent,
         loops.loop_sizes_vary,
+        loops.scan_output_after_exit,
     ],
     order=-15,
 )
-def derive_trip_count(op: Site, *, body: ir.Graph) -> list[Tensor] | None:
-    """Gives a `while i < n` loop its trip count, where `i` counts up by 1 and `n` comes from outside.
+def derive_trip_count(op: Site, given: Tensor | None, *, body: ir.Graph) -> list[Tensor] | None:
+    """Gives a `while i < n` loop its trip count, where `i` counts up by 1 and `n` stays the same.
 
-    PyTorch exports a `for` loop like that if it has a `break`, and in the dynamo exporter's EmbeddingBag.
+    If that is the whole condition, the condition goes. TensorFlow's loops are exported like that, and PyTorch's
+    if they have a `break`.
     """
-    if loops.has_trip_count(op.view):
+    tests = [_counter(op, body, condition) for condition in _conjuncts(op.tensor(body.outputs[0]))]
+    counters, is_bounded = [test for test in tests if test], loops.has_trip_count(op.view)
+    if not counters:
         return None
-    conditions = list(_conjuncts(op.tensor(body.outputs[0])))
-    found = next(filter(None, (_counter(op, body, condition) for condition in conditions)), None)
-    if found is None:
-        op.decline("its condition does not compare a counter with a bound")
-    at, start, end = found
-    is_tested_first = start_condition(op).fact.items() == (start < end).fact.items()
-    is_plain = is_tested_first and len(conditions) == 1
-    trips = op.Max(end - start, int(not is_tested_first))
+    passed = functools.reduce(operator.and_, (start < end for _, start, end in counters))
+    is_tested_first = start_condition(op).fact.items() == passed.fact.items()
+    is_plain = is_tested_first and all(tests)
+    if is_bounded and not is_plain:
+        return None
+    bounds = [end - start for _, start, end in counters] + (
+        [scalar(op, given)] if given is not None and is_bounded else []
+    )
+    trips = op.Max(functools.reduce(op.Min, bounds), int(not is_tested_first))
     op.require(trips.fact.value is None or trips.constant < 2**31 - 1, "its bound counts as none")
 
     def step(number: Tensor, going: Tensor, *state: Tensor) -> list[Tensor]:
         carried = list(state)
-        if at is not None:
-            carried[at] = op.Reshape((start + number).cast(state[at].dtype), list(state[at].shape))
+        for at, start, _ in counters:
+            if at is not None:
+                carried[at] = op.Reshape((start + number).cast(state[at].dtype), list(state[at].shape))
         condition, *results = op.inline(body, number, going, *carried)
         return [going if is_plain else condition, *results]
 
@@ -75,19 +91,28 @@ def _conjuncts(condition: Tensor) -> Iterator[Tensor]:
 def _counter(op: Site, body: ir.Graph, condition: Tensor) -> tuple[int | None, Tensor, Tensor] | None:
     """For `i + 1 < n`: which carried value `i` is (None for the iteration number), its start, and `n`."""
     test = condition.made_by("Less")
-    if test is None or test[0].size != 1 or test[1].size != 1 or test[1].dtype not in (INT64, ir.DataType.INT32):
+    if test is None or test[0].size != 1 or test[1].dtype not in (INT64, ir.DataType.INT32):
         return None
-    following, end = (op.tensor(behind_identities(value)) for value in filter(None, test.node.inputs))
-    step = following.made_by("Add")
-    if step is None or step[1].value != 1 or (end.value.graph is body and end.fact.value is None):
+    following, bound = (behind_identities(value) for value in filter(None, test.node.inputs))
+    step = op.tensor(following).made_by("Add")
+    if step is None or step[1].size != 1 or step[1].value != 1:
         return None
-    end = scalar(op, op.const(end.constant) if end.value.graph is body else end).cast(INT64)
-    if step.input_value(0) is body.inputs[0]:
-        return None, op.const(0), end
-    for at, (before, after) in enumerate(zip(body.inputs[2:], body.outputs[1:], strict=False)):
-        if step.input_value(0) is before and behind_identities(after) is following.value:
-            return at, scalar(op, op.tensor(op.node.inputs[2 + at])).cast(INT64), end
-    return None
+    counter, starts = behind_identities(op.tensor(step.input_value(0)).value), op.node.inputs[2:]
+    nexts = dict(zip(body.inputs[2:], map(behind_identities, body.outputs[1:]), strict=False))
+    if nexts.get(bound) is bound:
+        end = op.tensor(starts[list(nexts).index(bound)])
+    elif bound.graph is not body:
+        end = op.tensor(bound)
+    elif test[1].value is not None:
+        end = op.const(test[1].value)
+    else:
+        return None
+    if counter is body.inputs[0]:
+        return None, op.const(0), scalar(op, end).cast(INT64)
+    if nexts.get(counter) is not following:
+        return None
+    at = list(nexts).index(counter)
+    return at, scalar(op, op.tensor(starts[at])).cast(INT64), scalar(op, end).cast(INT64)
 
 
 def _counted(op: Site, trips: Tensor | None, body: ir.Graph, *, scans: bool = True) -> tuple[Tensor, list[Tensor]]:
@@ -146,7 +171,7 @@ def unroll_loop(op: Site, *xs: Tensor, body: ir.Graph) -> list[Tensor]:
         op.decline("the number of iterations is not fixed")
     op.require(count or not loops.scan_outputs(op.view), "with no iteration its scan outputs have no shape")
     require_few_copies(op, body, count)
-    number, going = ([1] * len(value.shape or ()) for value in body.inputs[:2])
+    number, going = unit_shapes(body)
     state, rows = list(xs[2:]), []
     for index in range(count):
         _, *results = op.inline(body, op.const(np.full(number, index)), op.const(np.full(going, True)), *state)

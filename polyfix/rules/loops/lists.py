@@ -35,15 +35,12 @@ def _accumulators(op: Site, body: ir.Graph) -> list[tuple[int, list[ir.Node]]]:
     return [(at, nodes) for at, nodes in found if nodes is not None]
 
 
-def _readers(op: Site, sequence: ir.Value) -> list[NodeView]:
-    """The nodes that read a sequence, or what it becomes. The body's own output is not one."""
-    found = []
-    for node in sequence.consumers():
-        if node.op_type in ("Identity", "SequenceInsert") and not any(x is sequence for x in node.inputs[1:]):
-            found += _readers(op, node.outputs[0])
-        else:
-            found.append(NodeView(node, op.facts))
-    return found
+def _is_read(sequence: ir.Value, result: ir.Value) -> bool:
+    """Whether anything but the body's own output depends on a carried sequence."""
+    if sequence.is_graph_output() and (sequence is not result or list(result.graph.outputs).count(result) > 1):  # type: ignore[union-attr]
+        return True
+    passed_on = ("Identity", "SequenceInsert")
+    return any(node.op_type not in passed_on or _is_read(node.outputs[0], result) for node in sequence.consumers())
 
 
 def _is_last(view: NodeView) -> bool:
@@ -87,7 +84,11 @@ def _carry(op: Site, trips: Tensor | None, at: int, reader: str, growth: int = 0
 @rule("Loop", cures=body_with_sequence, order=1)
 def append_as_scan_output(op: Site, trips: Tensor | None, *, body: ir.Graph) -> list[Tensor]:
     """Turns a list that the body only appends to into a scan output. All that it appends must have one shape."""
-    found = [(at, inserts) for at, inserts in _accumulators(op, body) if not _readers(op, body.inputs[2 + at])]
+    found = [
+        (at, inserts)
+        for at, inserts in _accumulators(op, body)
+        if not _is_read(body.inputs[2 + at], body.outputs[1 + at])
+    ]
     op.require(found, "it does not just append to a sequence that it carries")
     (at, inserts), state = found[0], state_of(op)
     start, _ = state.pop(at)
@@ -106,11 +107,21 @@ def append_as_scan_output(op: Site, trips: Tensor | None, *, body: ir.Graph) -> 
 
     results = loop(op, trips, state, step)
     if is_wanted:
-        earlier = sequences.elements(op, sequences.runs_of(op, start))
-        start = op.SplitToSequence(_as_rows(op, results.pop(), len(inserts), shapes.pop() or ()), axis=0, keepdims=0)
-        for x in reversed(earlier):
-            start = op.SequenceInsert(start, x, op.const(0))
+        start = _continued(op, start, _as_rows(op, results.pop(), len(inserts), shapes.pop() or ()))
     return [*results[:at], start, *results[at:]]
+
+
+def _continued(op: Site, start: Tensor, rows: Tensor) -> Tensor:
+    """The sequence with these rows appended."""
+    runs = sequences.runs_of(op, start)
+    while not all(isinstance(run.count, int) for run in runs):
+        parts = sequences.joined(op, runs.pop(), 0, new_axis=True)
+        op.require(all(part.shape[1:] == rows.shape[1:] for part in parts), "its list starts with other shapes")
+        rows = op.Concat(*parts, rows, axis=0)
+    result = op.SplitToSequence(rows, axis=0, keepdims=0)
+    for x in reversed(sequences.elements(op, runs)):
+        result = op.SequenceInsert(result, x, op.const(0))
+    return result
 
 
 def _as_rows(op: Site, scanned: Tensor, each: int, shape: tuple[Dim, ...]) -> Tensor:

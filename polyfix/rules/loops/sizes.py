@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 
+import numpy as np
 import onnx_ir as ir
 
 from polyfix import graphs
@@ -13,14 +14,17 @@ from polyfix.facts.control_flow import (
     at_most,
     behind_identities,
     branches,
+    decided,
+    first_shapes,
     is_extended,
     runs_to_trip_count,
     steady_shapes,
     supposing,
 )
+from polyfix.facts.fact import bare
 from polyfix.facts.view import normal_axis
 from polyfix.rules.support.blocks import INT64, clamp, cut, full, positions, reshape, unsqueeze
-from polyfix.rules.support.loops import loop, state_of, trip_count
+from polyfix.rules.support.loops import loop, require_few_copies, start_condition, state_of, trip_count, unit_shapes
 from polyfix.targets.tensorrt.loops import carried_shape_changes, has_trip_count, loop_sizes_vary
 from polyfix.targets.tensorrt.sizes import is_sized_by_iteration, slice_without_axes
 
@@ -153,6 +157,35 @@ def preallocate_carried_value(op: Site, trips: Tensor | None, *, body: ir.Graph)
     return results
 
 
+@rule("Loop", cures=carried_shape_changes, order=1)
+def peel_first_iteration(op: Site, trips: Tensor | None, *, body: ir.Graph) -> list[Tensor]:
+    """Runs the first iteration before the Loop, where only that one changes a carried value's shape by broadcasting.
+
+    It must be certain to run.
+    """
+    state, steady = state_of(op), steady_shapes(op.view)
+    carried = [value for value in body.outputs[1 : 1 + len(state)] if op.facts[value].container is None]
+    op.require(all(value in steady for value in carried), "later iterations may change a shape too")
+    is_bounded = has_trip_count(op.view)
+    is_entered = decided(start_condition(op).fact) and (not is_bounded or symbolic.less(0, trip_count(op)))
+    op.require(is_entered, "it may run no iteration (--trt-min-shapes can rule that out)")
+    require_few_copies(op, body, 1)
+    number, going = unit_shapes(body)
+    condition, *firsts = op.inline(
+        body, op.const(np.full(number, 0)), op.const(np.full(going, True)), *(x for x, _ in state)
+    )
+
+    def step(number: Tensor, *inputs: Tensor) -> list[Tensor]:
+        return op.inline(body, number + 1, *inputs)
+
+    rest = [(x, bare(x.fact) if x.fact.shape is None else Fact(x.dtype, x.shape)) for x in firsts[: len(state)]]
+    results = loop(op, trips - 1 if is_bounded and trips is not None else trips, rest, step, condition)
+    for at in range(len(state), len(results)):
+        shape = op.Concat(op.Gather(op.Shape(results[at]), [0]), op.Shape(firsts[at]), axis=0)
+        results[at] = op.Concat(op.Unsqueeze(firsts[at], axes=[0]), op.Reshape(results[at], shape, allowzero=1), axis=0)
+    return results
+
+
 @rule("Loop", cures=loop_sizes_vary)
 def gather_scanned_row(op: Site, trips: Tensor | None, *, body: ir.Graph) -> list[Tensor] | None:
     """x[i : i + 1] = gather(x, [i]), where an empty slice would change a scan output's shape, which ONNX forbids."""
@@ -184,15 +217,15 @@ def _is_row(op: Site, view: NodeView) -> bool:
 def _cannot_be_empty(op: Site, view: NodeView) -> bool:
     """Whether all shapes stay as they start while the row exists, and a scan output's changes when it does not."""
     body, x, (axis,) = op.view.attr("body"), view[0], view.ints("axes") or [0]
-    starts = [Fact(start.fact.dtype, start.fact.shape) for start, _ in state_of(op)]
+    starts = first_shapes(op.view)
 
     def shapes(rows: int) -> list[tuple[Dim, ...] | None]:
         piece = Fact(x.dtype, [rows if at == axis % x.rank else dim for at, dim in enumerate(x.dims)])
-        with supposing(op.view, {**dict(zip(body.inputs[2:], starts, strict=True)), view.node.outputs[0]: piece}):
+        with supposing(op.view, {**starts, view.node.outputs[0]: piece}):
             return [op.facts[value].shape for value in body.outputs[1:]]
 
     usual, empty = shapes(1), shapes(0)
-    if any(shape is None or shape != start.shape for start, shape in zip(starts, usual, strict=False)):
+    if any(shape is None or shape != start.shape for start, shape in zip(starts.values(), usual, strict=False)):
         return False
     scanned = list(zip(usual, empty, strict=True))[len(starts) :]
     return any(

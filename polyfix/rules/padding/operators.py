@@ -61,7 +61,8 @@ def _move_axes(op: Padder, x: Tensor, *rest: Tensor) -> list[Tensor]:
 
 @pads("LpNormalization", "Split", "TopK")
 def _along_axis(op: Padder, x: Tensor, *rest: Tensor) -> list[Tensor]:
-    _keeps_clear(op, x, [op.view.attr("axis")])
+    for each in (x, *map(op.tensor, op.view.node.outputs)):
+        _keeps_clear(op, each, [op.view.attr("axis")])
     return op.same(x, *rest)
 
 

@@ -24,6 +24,11 @@ def scalar(op: Site, x: Tensor) -> Tensor:
     return x if x.fact.shape == () else op.Reshape(x, [])
 
 
+def unit_shapes(body: ir.Graph) -> list[list[int]]:
+    """The shapes in which the body takes the iteration number and the condition."""
+    return [[1] * len(value.shape or ()) for value in body.inputs[:2]]
+
+
 def trip_count(op: Site) -> Dim:
     """The most iterations that the Loop at hand can run."""
     trips = op.view.input(0)
@@ -53,7 +58,7 @@ def loop(
     condition: Tensor | None = None,
 ) -> list[Tensor]:
     """A Loop whose body is `step`. It starts on the same condition, unless one is given."""
-    number, going = ([1] * len(value.shape or ()) for value in op.view.attr("body").inputs[:2])
+    number, going = unit_shapes(op.view.attr("body"))
     condition = start_condition(op) if condition is None else condition
     body = op.graph(step, Fact(INT64, number), Fact(ir.DataType.BOOL, going), *(fact for _, fact in state))
     return op.Loop(trips, condition, *(start for start, _ in state), body=body, outputs=len(body.outputs) - 1)

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from polyfix import graphs
 from polyfix.facts import Fact, NodeView, symbolic
-from polyfix.facts.control_flow import runs_to_trip_count
+from polyfix.facts.control_flow import first_shapes, runs_to_trip_count, supposing
 from polyfix.targets.limits import limit
 from polyfix.targets.tensorrt.sizes import is_sized_by_iteration
 
@@ -71,9 +71,10 @@ def _is_trimmed(value: ir.Value, loop: NodeView) -> bool:
 def _changes(before: Fact, after: Fact) -> bool:
     if before.shape is None or after.shape is None:
         return False
-    if before.rank != after.rank:
-        return True
-    return any(a != b and symbolic.bounds(b - a)[0] >= 0 for a, b in zip(before.dims, after.dims, strict=True))
+    return before.rank != after.rank or any(
+        symbolic.equal(a, b) is False or (a != b and (a == 1 or symbolic.bounds(b - a)[0] >= 0))
+        for a, b in zip(before.dims, after.dims, strict=True)
+    )
 
 
 @limit(
@@ -83,9 +84,12 @@ def _changes(before: Fact, after: Fact) -> bool:
 )
 def carried_shape_changes(node: NodeView) -> str:
     """A value that a Loop carries must keep its shape."""
-    body, facts = node.attr("body"), node.facts
-    pairs = zip(body.inputs[2:], body.outputs[1:], strict=False)
-    return " ".join(f"'{a.name}' changes." for a, b in pairs if _changes(facts[a], facts[b]))
+    starts, facts = first_shapes(node), node.facts
+    if all(facts[value].shape == start.shape for value, start in starts.items()):
+        return ""
+    with supposing(node, starts):
+        pairs = [(value, facts[result]) for value, result in zip(starts, node.attr("body").outputs[1:], strict=False)]
+    return " ".join(f"'{x.name}' goes from {starts[x]} to {after}." for x, after in pairs if _changes(starts[x], after))
 
 
 @limit(
