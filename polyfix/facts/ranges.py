@@ -12,6 +12,7 @@ import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
+from polyfix.facts import symbolic
 from polyfix.facts.fact import INTEGER_RANGES, Fact, Unknown
 from polyfix.facts.store import Facts
 from polyfix.facts.view import NodeView
@@ -19,7 +20,7 @@ from polyfix.facts.view import NodeView
 ANY_FINITE = 1e150
 _UNBOUNDED = 1e100
 _EXACT = 2**53  # an end may have been a float on the way
-_SWELLING = ("Div", "LayerNormalization", "MatMul", "Mul", "Pow", "ReduceMean", "ReduceSum")
+_SWELLING = ("CumSum", "Div", "LayerNormalization", "MatMul", "Mul", "Pow", "ReduceL2", "ReduceMean", "ReduceSum")
 _SLACK = 1.01  # for the rounding in sums, and for library functions
 
 
@@ -47,6 +48,7 @@ class Range:
 
 
 _ANYTHING = Range(-math.inf, math.inf, nan=True)
+_REMEMBERED = "polyfix.range"
 _KNOWN: weakref.WeakKeyDictionary[Facts, dict[ir.Value, Range]] = weakref.WeakKeyDictionary()
 
 
@@ -59,6 +61,8 @@ def range_of(wanted: ir.Value, facts: Facts) -> Range:
         fact, node = facts[value], value.producer()
         if fact.is_constant and fact.value is not None:
             known[value] = _of_array(fact.value)
+        elif _REMEMBERED in value.meta:
+            known[value] = value.meta[_REMEMBERED]
         elif node is None or fact.dtype == ir.DataType.BOOL:
             known[value] = _of_type(fact)
         elif missing := [source for source in node.inputs if source is not None and source not in known]:
@@ -71,7 +75,7 @@ def range_of(wanted: ir.Value, facts: Facts) -> Range:
 
 def remember(value: ir.Value, facts: Facts, bounds: Range) -> None:
     """For what a rule knows of the value that it built, and intervals would not find."""
-    _KNOWN.setdefault(facts, {})[value] = bounds
+    value.meta[_REMEMBERED] = _KNOWN.setdefault(facts, {})[value] = bounds
 
 
 def union(parts: Iterable[Range | None]) -> Range:
@@ -229,6 +233,11 @@ def _sum(view: NodeView, x: Range, *_: Range | None) -> Range:
     return _spread(view, [x], x.size * min(view[0].largest_size, 2**63), signed=x.lo < 0)
 
 
+def _shape(view: NodeView, _: Range) -> Range:
+    ends = [end for dim in view[0].dims for end in symbolic.bounds(dim)] or [0]
+    return Range(min(ends), min(max(ends), 2**62), whole=True, proven=True)
+
+
 def _layer_norm(view: NodeView, x: Range, scale: Range, bias: Range | None = None) -> Range:
     count = math.prod(map(_count, view[0].dims[view.attr("axis") :]))
     found = _spread(view, [x, scale, bias], math.sqrt(count) * scale.size + (bias.size if bias else 0))
@@ -244,7 +253,9 @@ _TRANSFERS: dict[str, Callable[..., Range]] = {
     "Ceil": _rising(np.ceil, whole=True),
     "Clip": _clip,
     "Concat": lambda _, *parts: union(parts),
+    "ConstantOfShape": lambda view, _: _of_array(np.zeros(1) if (fill := view.attr("value")) is None else fill.numpy()),
     "Cos": _within(-1, 1),
+    "CumSum": _sum,
     "Div": _div,
     "Erf": _within(-1, 1),
     "Exp": _rising(np.exp),
@@ -259,14 +270,17 @@ _TRANSFERS: dict[str, Callable[..., Range]] = {
     "Neg": lambda _, x: _negated(x),
     "Pow": _pow,
     "Reciprocal": lambda _, x: _from([x], [-math.inf, math.inf] if x.lo <= 0 <= x.hi else [1 / x.lo, 1 / x.hi]),
+    "ReduceL2": lambda view, x, *_: _sum(view, _abs(view, x)),
     "ReduceMean": _sum,
     "ReduceSum": _sum,
     "Relu": lambda _, x: replace(x, lo=max(x.lo, 0), hi=max(x.hi, 0)),
     "Round": _rising(np.round, whole=True),
+    "Shape": _shape,
     "Sigmoid": lambda _, x: _from([x], [0, 1]),
     "Sign": _rising(np.sign, whole=True),
     "Sin": _within(-1, 1),
     "Softmax": _within(0, 1),
+    "Softplus": lambda view, x: _spread(view, [x], max(x.hi, 0) + 1, signed=False),
     "Sqrt": _rising(np.sqrt, 0),
     "Sub": lambda view, a, b: _add(view, a, _negated(b)),
     "Tanh": lambda _, x: _from([x], [-1, 1]),

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from polyfix.facts import Facts
 from polyfix.facts.ranges import ANY_FINITE, range_of
 
-UNARY = "Abs Ceil Cos Erf Exp Floor Log Neg Reciprocal Relu Round Sigmoid Sign Sin Softmax Sqrt Tanh Transpose"
+UNARY = "Abs Ceil Cos Erf Exp Floor Log Neg Reciprocal Relu Round Sigmoid Sign Sin Softmax Softplus Sqrt Tanh"
 OPERATORS = {
     "float": [*UNARY.split(), *("Add", "Div", "MatMul", "Max", "Min", "Mul", "Sub") * 2],
     "int32": ["Abs", "Neg", "Sign", "Add", "Max", "Min", "Mul", "Sub"],
