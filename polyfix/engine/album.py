@@ -18,6 +18,7 @@ from polyfix.report.record import Box, Fix, Picture, Sketch
 MAX_NODES = 40
 _MAX_PORTS = 8
 _MAX_FORMULA = 16
+_UNNAMED = ir.SymbolicDim(None)
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,14 @@ class Album:
         yield
         after = self._look(work, rule, len(fixes))
         for index in range(first, len(fixes)):
-            picture = Picture(before.around(fixes[index].node, after), after.around(fixes[index].node, before))
-            if picture.before != picture.after:
-                self._pictures[index] = picture
+            subject = fixes[index].node
+            views = zip(before.views(subject, after), after.views(subject, before), strict=True)
+            if changed := next((Picture(old, new) for old, new in views if old != new), None):
+                self._pictures[index] = changed
+
+    def whole(self, index: int, before: ir.Model, after: ir.Model) -> None:
+        """For a fix that touches every node."""
+        self._pictures[index] = Picture(*(_Snapshot(model, True).start() for model in (before, after)))
 
     def _look(self, work: Workspace, rule: Rule, moment: int) -> _Snapshot:
         is_valid = rule.stage is not Stage.DECLARATIONS
@@ -78,16 +84,33 @@ class _Snapshot:
         self.steps = {node: _step(node, describe) for node in graphs.walk(model.graph)}
         self._named: dict[str, list[ir.Node]] = defaultdict(list)
         self._touching: dict[ir.Value, list[ir.Node]] = defaultdict(list)
-        self._tensors = {value.name: value for value in graphs.own_values(model.graph)}
+        self._tensors = {v.name: v for graph in reversed(graphs.all_graphs(model)) for v in graphs.own_values(graph)}
         for node, step in self.steps.items():
-            self._named[origin(node)].append(node)
+            for name in {origin(node), graphs.label(node)}:
+                self._named[name].append(node)
             self._tensors.update((value.name, value) for value in node.outputs)
             for value in (*step.inputs, *step.outputs):
                 self._touching[value].append(node)
         self._texts = {value: describe(value) for value in {*self._touching, *self._tensors.values()}}
         self._constants = set(filter(_is_constant, self._texts))
+        self._declarations = {name: _declared(value) for name, value in self._tensors.items()}
+        self._attributes = {node: tuple(node.attributes.data) for node in self.steps}
+        opsets = [f"{domain or 'opset'} {version}" for domain, version in model.opset_imports.items()]
+        self._header = (f"IR {model.ir_version}", *opsets[:_MAX_PORTS], f"functions: {len(model.functions)}")
 
-    def around(self, subject: str, other: _Snapshot) -> Sketch:
+    def views(self, subject: str, other: _Snapshot) -> Iterator[Sketch]:
+        """Ways to show a subject, the most telling first."""
+        yield self._around(subject, other)
+        declared = self._declarations.get(subject)
+        yield Sketch((Box("tensor", "declared", (declared,)),) if declared else (), ())
+        nodes = self._named.get(subject, [])[:1]
+        yield Sketch(tuple(Box("node", node.op_type, self._attributes[node]) for node in nodes), ())
+        yield Sketch((Box("node", "model", self._header),), ())
+
+    def start(self) -> Sketch:
+        return _sketch(list(self.steps.values()), {}, self._constants.__contains__)
+
+    def _around(self, subject: str, other: _Snapshot) -> Sketch:
         """The nodes of this name, or else this tensor, with the nodes next to them that `other` lacks."""
         nodes = dict.fromkeys(self._named.get(subject, ()))
         tensor = None if nodes else self._tensors.get(subject)
@@ -117,7 +140,8 @@ def _proven(fact: Fact) -> str:
 def _declared(value: ir.Value) -> str:
     if (tensor := value.const_value) is not None:
         return f"{tensor.dtype.name.lower()}{tensor.shape}"
-    return f"{value.dtype.name.lower() if value.dtype else '?'}{'[...]' if value.shape is None else value.shape}"
+    dims = "..." if value.shape is None else ",".join("?" if dim == _UNNAMED else str(dim) for dim in value.shape)
+    return f"{value.dtype.name.lower() if value.dtype else '?'}[{dims}]"
 
 
 def _going(old: ir.Node, nodes: Sequence[ir.Node], changes: Mapping[ir.Value, ir.Value]) -> list[ir.Node]:

@@ -78,6 +78,13 @@ def test_a_frozen_input_is_pictured_as_a_constant(tmp_path):
     assert [sketch.boxes[0].title for sketch in (picture.before, picture.after)] == ["tensor", "constant"]
 
 
+def test_a_changed_declaration_or_opset_is_pictured(tmp_path):
+    found = pictures("(float[B,4] x) => (float[1,4] y) { y = Neg(x) }", tmp_path, verify=False)
+    shown = {rule: (each.before.boxes[0].lines, each.after.boxes[0].lines) for (rule, _), each in found.items()}
+    assert shown["correct-declared-shapes"] == (("float[1,4]",), ("float[?,4]",))
+    assert [lines[1] for lines in shown["lower-opset"]] == ["opset 18", "opset 17"]
+
+
 def test_many_unlike_fixes_are_folded(tmp_path):
     steps = " ".join(f"a{i} = Mish(t{i}) t{i + 1} = Pad(a{i}, p)" for i in range(20))
     pictures(f"(float[4] t0) => (float[24] t20) <int64[2] p = {{0, 1}}> {{ {steps} }}", tmp_path, verify=False)
