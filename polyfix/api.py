@@ -48,23 +48,37 @@ def fix(
     Raises:
         PolyfixError: on bad input; as `VerificationError` if the outputs changed, with the report written.
     """
+    if output is not None:
+        return Result(Path(output), fix_into(model, Path(output), report=report, progress=progress, **options))
+    with tempfile.TemporaryDirectory(prefix="polyfix-") as folder:
+        path = Path(folder, "fixed.onnx")
+        found = fix_into(model, path, is_temporary=True, report=report, progress=progress, **options)
+        return Result(_surgeon().import_onnx(onnx.load(path)) if _is_graph(model) else onnx.load(path), found)
+
+
+def fix_into(
+    model: Model,
+    path: Path,
+    *,
+    is_temporary: bool = False,
+    report: Destinations = None,
+    progress: Callable[[str], object] | None = None,
+    **options: Any,
+) -> Report:
+    """`fix`, to a file. The reports do not name a temporary one."""
     source = _source(model)
-    files = ReportFiles(report, spare=[Path(path) for path in (source, output) if isinstance(path, str | os.PathLike)])
+    files = ReportFiles(report, spare=[source, path] if isinstance(source, Path) else [path])
     job = Job(source, Options(**options), Progress(progress), pictures=files.need_pictures)
     try:
-        if output is not None:
-            job.run(fixed := Path(output))
-        else:
-            with tempfile.TemporaryDirectory(prefix="polyfix-") as folder:
-                job.run(path := Path(folder, "fixed.onnx"))
-                job.report.forget(path)
-                fixed = _surgeon().import_onnx(onnx.load(path)) if _is_graph(model) else onnx.load(path)
+        job.run(path)
     except VerificationError as error:
         job.report.error = str(error)
         files.save(job.report)
         raise
+    if is_temporary:
+        job.report.forget(path)
     files.save(job.report)
-    return Result(fixed, job.report)
+    return job.report
 
 
 def diagnose(

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from polygraphy import config, util
 from polygraphy.logger import G_LOGGER
-from polygraphy.tools.args import OnnxSaveArgs
+from polygraphy.tools.args import ModelArgs, OnnxSaveArgs, TrtConfigArgs
 from polygraphy.tools.args import util as args_util
 
 from polyfix.extension import internals
@@ -33,6 +33,7 @@ class ConvertArgs(FlagArgs):
             return stock(args)
         target = self.options["target"]
         if args.convert_to == "onnx" or (args.convert_to is None and args.output.endswith(".onnx")):
+            self._leave_dynamic(args)
             return self._write_onnx(target, args.output)
         if is_qnn(target):
             G_LOGGER.critical(f"--polyfix-target {target} does not fit a TensorRT engine. Write an .onnx file.")
@@ -42,13 +43,25 @@ class ConvertArgs(FlagArgs):
         self.feed_tensorrt(lambda script: path_of(self.fixed(script, target, marked_outputs=False)))
         return stock(args)
 
+    def _leave_dynamic(self, args: argparse.Namespace) -> None:
+        """Polygraphy reads the -1 of `--input-shapes x:[-1,3]` as 1, which only an engine is built for."""
+        flags = (args.trt_min_shapes, args.trt_opt_shapes, args.trt_max_shapes)
+        given = args_util.parse_meta([each for flag in flags for group in flag for each in group], includes_dtype=False)
+        for name, (_, shape) in self.arg_groups[ModelArgs].input_shapes.items():
+            if util.is_shape_dynamic(shape) and name not in given:
+                for profile in self.arg_groups[TrtConfigArgs].profile_dicts:
+                    profile.pop(name, None)
+
     def _write_onnx(self, target: str | None, output: str) -> int:
         """polyfix writes the file, with the weights streamed, unless a flag asks for Polygraphy's layout of them."""
         save = self.arg_groups[OnnxSaveArgs]
         direct = save.external_data_path is None
         more = {"check": "build", "strict": False, "output": output if direct else None}
         fixed = args_util.run_script(lambda script: self.fixed(script, target, marked_outputs=True, **more))
-        util.makedirs(output)
+        try:
+            util.makedirs(output)
+        except OSError as error:
+            G_LOGGER.critical(f"Cannot make the folder of the output '{output}': {error.strerror}.")
         if not direct:
             save.save_onnx(fixed(), output)
         if fixed.report.ok:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from polygraphy.logger import G_LOGGER
-from polygraphy.tools.args import ComparatorRunArgs, ModelArgs, OnnxrtSessionArgs, RunnerSelectArgs
+from polygraphy.tools.args import ComparatorRunArgs, ModelArgs, OnnxLoadArgs, OnnxrtSessionArgs, RunnerSelectArgs
 from polygraphy.tools.script import Script
 
 from polyfix.extension import internals
 from polyfix.extension.comparing import CompareArgs
 from polyfix.extension.flag import FlagArgs, invoke, is_qnn, path_of
+from polyfix.extension.outputs import plain_errors
 from polyfix.extension.qnn import QnnArgs
 
 TARGET_RUNNERS = ("trt", "qnn")
@@ -31,6 +33,8 @@ class RunArgs(FlagArgs):
         self._compare.subject = self._subject
         if self.enabled:
             self._check_runners()
+            if not args.gen_script and self._runners[0] not in TARGET_RUNNERS:
+                self._check_model()
             if "trt" in self._runners:
                 self.set_up_tensorrt(args)
         if self.enabled or self._compare.layers:
@@ -51,6 +55,16 @@ class RunArgs(FlagArgs):
             G_LOGGER.critical("--polyfix-report describes one fix, and --trt and --qnn each get their own.")
         if target and (needed := "qnn" if is_qnn(target) else "trt") not in self._runners:
             G_LOGGER.critical(f"--polyfix-target {target} does nothing without --{needed}.")
+
+    def _check_model(self) -> None:
+        """Another runner would meet a bad file first, and end in a traceback."""
+        from polyfix.files import load_model
+
+        if (model := self.arg_groups[ModelArgs]).model_type.is_onnx() and not self.arg_groups[
+            OnnxLoadArgs
+        ].must_use_onnx_loader():
+            with plain_errors():
+                load_model(Path(model.path))
 
     def _fixed_for(self, script: Script, runner: str) -> Any:
         target = self.options["target"]

@@ -196,3 +196,16 @@ def test_plugin_libraries_reach_the_fix_and_its_report():
     assert "<th>Plugins</th>" in Path("r.html").read_text()
     short, versioned = (ctypes.CDLL(f"libtensorrt_rtx.so{suffix}").getPluginRegistry for suffix in ("", ".1"))
     assert short() == versioned()
+
+
+@pytest.mark.parametrize(("shape", "status"), [("x:[1,4]", 0), ("x:[-1,4]", 3)])
+def test_a_dynamic_dimension_of_input_shapes_is_no_fact_for_an_onnx_file(tmp_path, shape, status):
+    flags = ("--polyfix", "--polyfix-no-verify", "--polyfix-check", "none", "--input-shapes", shape)
+    done = polygraphy("convert", saved(SQUEEZE_IF, tmp_path / "m.onnx"), "-o", tmp_path / "o.onnx", *flags)
+    assert done.status == status
+
+
+def test_an_output_folder_that_cannot_be_made(tmp_path):
+    model = saved(MISH, tmp_path / "m.onnx")
+    done = polygraphy("convert", model, "--polyfix", "-o", model / "o.onnx")
+    assert (done.status, "Cannot make the folder" in done.text) == (1, True)

@@ -282,3 +282,9 @@ class TestRawFiles:
     def test_bad_files_are_named(self, path, message):
         done = self.run(path)
         assert done.status == 1 and message in done.text
+
+
+def test_a_bad_file_is_named_whichever_runner_comes_first(tmp_path):
+    (model := tmp_path / "m.onnx").touch()
+    done = polygraphy("run", model, "--onnxrt", "--qnn", "--polyfix")
+    assert (done.status, "is empty" in done.text) == (1, True)

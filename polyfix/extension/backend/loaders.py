@@ -20,7 +20,7 @@ from polygraphy.backend.base import BaseLoader
 from polygraphy.exception import PolygraphyException
 from polygraphy.logger import G_LOGGER
 
-import polyfix
+from polyfix.api import fix_into
 from polyfix.compare.subject import Subject
 from polyfix.extension.arguments import load_scripts
 from polyfix.extension.backend.messages import polygraphy_errors, reworded
@@ -110,11 +110,8 @@ class FixOnnx(_FileLoader):
             options["profile"] = [self._expanded(each) for each in options["profile"]]
         for name in options.keys() & {"input_shapes", "value_ranges"}:
             options[name] = self._expanded(options[name])
-        report = polyfix.fix(
-            self._source(), output=path, progress=lambda t: G_LOGGER.info(reworded(t)), **options
-        ).report
-        if self._is_temporary:
-            report.forget(path)
+        options["progress"] = lambda line: G_LOGGER.info(reworded(line))
+        report = fix_into(self._source(), path, is_temporary=self._is_temporary, **options)
         text = reworded(summary(report, verbose=G_LOGGER.module_severity.get() <= G_LOGGER.VERBOSE))
         (G_LOGGER.info if report.ok else G_LOGGER.warning)(text)
         if self._strict and any(blocker.misread for blocker in report.blockers):
