@@ -173,6 +173,8 @@ class Job:
         report.kept_in_fp32 = done.kept
         report.checks.append(done.check)
         if done.fix:
+            if self._album:
+                self._album.whole(len(report.fixes), work.model, done.model)
             work.model, report.outputs = done.model, done.outputs
             work.learn()
             report.fixes.append(done.fix)

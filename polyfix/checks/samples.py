@@ -125,8 +125,15 @@ class Sampler:
             low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
         if low > high:
             raise PolyfixError(f"The range of values for '{name}' is empty: [{low},{high}].")
-        data = rng.uniform(low, high, shape) if is_float else rng.integers(int(low), int(high), shape, endpoint=True)
-        return np.asarray(data).astype(dtype)
+        try:
+            data = (
+                rng.uniform(low, high, shape) if is_float else rng.integers(int(low), int(high), shape, endpoint=True)
+            )
+            return np.asarray(data).astype(dtype)
+        except (MemoryError, OverflowError, ValueError) as error:
+            raise PolyfixError(
+                f"Cannot make up data for '{name}' of {list(shape)} in [{low},{high}]: {error}"
+            ) from None
 
     def given(self) -> Iterator[Feed]:
         """The user's data, checked against the model and the profile."""
@@ -138,6 +145,8 @@ class Sampler:
             arrays = {
                 name: feed[name] if isinstance(feed[name], list) else np.asarray(feed[name]) for name in self._inputs
             }
+            for name, array in arrays.items():
+                _check_fit(self._inputs[name], array)
             for name, bounds in self._bounds.items():
                 seen = (
                     np.ravel(arrays[name]).tolist()
@@ -147,6 +156,17 @@ class Sampler:
                 if name in arrays and profile.outside(bounds, seen):
                     raise PolyfixError(f"The given data for '{name}' is outside the profile: {seen}.")
             yield arrays | self._frozen
+
+
+def _check_fit(value: ir.Value, array: Any) -> None:
+    """onnx.reference would run on data of any shape."""
+    if not isinstance(value.type, ir.TensorType) or not isinstance(array, np.ndarray):
+        return
+    if array.dtype.kind in "OSU" and value.dtype != ir.DataType.STRING:
+        raise PolyfixError(f"The given data for '{value.name}' is not an array of numbers.")
+    is_scalar = array.size == 1 and value.shape == ir.Shape([])  # ONNX Runtime takes it in any rank
+    if not is_scalar and (problem := profile.misfit(value, array.shape)):
+        raise PolyfixError(f"The given data for '{value.name}' {problem}.")
 
 
 def _numpy_type(value: ir.Value) -> np.dtype:

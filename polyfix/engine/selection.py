@@ -27,6 +27,9 @@ class Selection:
                 )
         if both := set(options.enable) & set(options.disable):
             raise PolyfixError(f"The rule '{min(both)}' is both enabled and disabled.")
+        for name, asked in {"freeze-input": options.freeze, "override-input-shapes": options.input_shapes}.items():
+            if asked and name in options.disable:
+                raise PolyfixError(f"The rule '{name}' is both asked for and disabled.")
         ordered = sorted(RULES.values(), key=lambda rule: rule.order)
         self.on = {
             rule.name: rule

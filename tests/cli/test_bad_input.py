@@ -71,12 +71,21 @@ def test_a_missing_model(tmp_path):
         ("--trt-min-shapes x:[1,5] --trt-max-shapes x:[2,5]", "declares the static size 4"),
         ("--trt-min-shapes x:[a,4] --trt-max-shapes x:[2,4]", "not a shape"),
         ("--val-range z:[0,1]", "not an input"),
+        ("--val-range [0,inf]", "Cannot make up data for 'x'"),
+        ("--freeze-input k:1 --disable freeze-input", "both asked for and disabled"),
         ("--load-inputs absent.json", "absent.json"),
         ("--timeout 0", "must be positive"),
     ],
 )
 def test_a_bad_option(tmp_path, flags, cause):
     assert cause in refused(saved(TEXT, tmp_path / "m.onnx"), *flags.split())
+
+
+@pytest.mark.parametrize(("x", "cause"), [("np.ones((2, 5))", "has 5 on axis 1"), ("'a'", "not an array of numbers")])
+def test_data_that_does_not_fit(tmp_path, x, cause):
+    (script := tmp_path / "d.py").write_text(f"import numpy as np\nload_data = lambda: [dict(x={x}, k=1)]")
+    done = sanitize(saved(TEXT, tmp_path / "m.onnx"), tmp_path / "o.onnx", "--data-loader-script", script)
+    assert (done.status, cause in done.text) == (1, True)
 
 
 def test_a_bad_flag_value_is_argparses_to_refuse(tmp_path):

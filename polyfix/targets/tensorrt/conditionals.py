@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from polyfix.facts import Fact, NodeView, symbolic
-from polyfix.facts.control_flow import branches
+from polyfix.facts.control_flow import branches, decided
 from polyfix.facts.origins import how_to_settle
 from polyfix.targets.limits import Finding, limit
 
@@ -37,6 +37,8 @@ def _mismatch(node: NodeView, differ: Callable[[Fact, Fact], bool]) -> Finding |
     condition = node.input_value(0)
     if not details or condition is None or node.is_initializer(0):
         return None
+    if decided(node[0]) is not None:
+        return Finding(" ".join(details), "Export without the If: in PyTorch, write `x[:, 0]` for `x.squeeze(1)`.")
     return Finding(" ".join(details), f"The condition is open. {how_to_settle(condition, node.facts)}")
 
 
