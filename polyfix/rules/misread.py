@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Iterator
 
 import numpy as np
 import onnx_ir as ir
 
-from polyfix.authoring import Grade, Site, Tensor, rule
+from polyfix import graphs
+from polyfix.authoring import Change, Grade, Site, Stage, Tensor, Workspace, model_rule, rule
 from polyfix.facts.operators.contraction import REDUCTIONS
 from polyfix.facts.symbolic import INT64_MAX
+from polyfix.rules.opsets import move_to
 from polyfix.targets.tensorrt import misread
+
+_BICUBIC_OPSET = 19
 
 
 @rule("Trilu", cures=misread.trilu_default)
@@ -30,6 +35,19 @@ def state_sampling_ratio(op: Site) -> list[Tensor]:
 def omit_grid_sample_mode(op: Site, *, mode: str) -> list[Tensor] | None:
     """Removes `mode="linear"`, which is the default in ONNX and in TensorRT."""
     return op.same(mode=None) if mode == "linear" else None
+
+
+@model_rule(Stage.AFTER, cures=misread.grid_sample_mode_name, order=-40)
+def name_mode_bicubic(work: Workspace) -> Iterator[Change]:
+    """Moves a model with a cubic GridSample down to opset 19, where the mode has the name that TensorRT knows."""
+    if work.opset <= _BICUBIC_OPSET or work.wanted_opset > _BICUBIC_OPSET:
+        return
+    if work.target.within(misread.grid_sample_mode_name.versions("GridSample")):
+        modes = (
+            node.attributes.get_string("mode") for node in graphs.walk(work.model.graph) if node.op_type == "GridSample"
+        )
+        if "cubic" in modes:
+            yield from move_to(work, _BICUBIC_OPSET)
 
 
 @rule("Shape", cures=misread.shape_range_ignored)

@@ -18,6 +18,7 @@ CASES = [
     ),
     Case("state-sampling-ratio", ROI % SIZE, ROI % f"{SIZE}, sampling_ratio=2", target="trt10.3", builds=(), **TOP),
     Case("omit-grid-sample-mode", GRID, RTX, target="trt10.3", opset=20, **TOP),
+    Case("name-mode-bicubic", GRID.replace("linear", "cubic"), GRID, target="trt10.3", opset=20, **TOP),
     Case(
         "slice-shape",
         "(float[B,T,4] x) => (int64[2] y) { y = Shape<end=-1>(x) }",
