@@ -86,8 +86,9 @@ class CompareArgs(BaseArgs):
         given = [flag.removeprefix("--polyfix-").replace("-", "_") for flag in flags]
         takers = [[name for name, (_, options) in _COMPARATORS.items() if option in options] for option in given]
         tunes_simple = internals.given_flags(self.arg_groups[CompareFuncSimpleArgs], args)
-        # Polygraphy's default tolerance is finer than FP16, so no run on the HTP could pass it.
-        if (flags or "qnn" in args.runners) and not tunes_simple and not internals.comparison_was_chosen(stock, args):
+        # Polygraphy's default tolerance is finer than FP16, so no run on the HTP or in FP16 could pass it.
+        in_half = "qnn" in args.runners or args.polyfix_fp16
+        if (flags or in_half) and not tunes_simple and not internals.comparison_was_chosen(stock, args):
             stock.compare_funcs = list(dict.fromkeys(names[0] for names in takers if len(names) == 1)) or ["polyfix"]
         chosen = set() if stock.compare_func_script else _COMPARATORS.keys() & stock.compare_funcs
         for flag, names in zip(flags, takers, strict=True):
@@ -142,7 +143,9 @@ class CompareArgs(BaseArgs):
         uses = {
             "int8": trt and (build.int8 or build.fp8),
             "bf16": trt and build.bf16,
-            "fp16": (trt and build.fp16) or ("qnn" in runners and self._args.qnn_precision != "fp32"),
+            "fp16": self._args.polyfix_fp16
+            or (trt and build.fp16)
+            or ("qnn" in runners and self._args.qnn_precision != "fp32"),
             "tf32": trt and (build.tf32 or config.USE_TENSORRT_RTX),  # on by default in TensorRT-RTX
         }
         return next((precision for precision, used in uses.items() if used), None)
