@@ -212,10 +212,8 @@ def test_qlinear_layers_are_within_one_step(seed, dtype, target):
 def test_averages_break_ties_as_the_original_does(name):
     d = Draws(0)
     x, grid = Live(d.codes(np.uint8, 2, 200, 4, 4), (0, 2)), [d.scales(), np.uint8(77)]
-    settings = {"kernel_shape": [2, 2]} if name == "AveragePool" else {"channels_last": 0}
-    model, feed = model_of(f"com.microsoft::QLinear{name}", [x, *grid, *grid], **settings)
-    want, got = (harness.runner(each)(feed)[0] for each in (model, harness.rewrite(model).model))
-    assert np.mean(want != got) < 0.005
+    settings = {"kernel_shape": [3, 2], "strides": [2, 1]} if name == "AveragePool" else {"channels_last": 0}
+    check_node(f"com.microsoft::QLinear{name}", [x, *grid, *grid], steps=0, builds=True, **settings)
 
 
 def test_dynamic_quantization_does_not_hide_nan():
@@ -308,6 +306,7 @@ def test_the_htp_gets_no_integer_sums_in_fp16():
     assert "in FP16" in reasons("MatMulInteger", inputs, target="qnn-htp")
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("name", ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q8_1", "iq4_nl", "mxfp4"])
 def test_gguf_blocks_keep_every_bit(name):
     size = {"q4_1": 20, "q5_0": 22, "q5_1": 24, "q8_0": 34, "q8_1": 36, "mxfp4": 17}.get(name, 18)

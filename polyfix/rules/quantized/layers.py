@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -13,8 +16,10 @@ from polyfix.rules.contrib import attention
 from polyfix.rules.contrib.operands import padded, require_known
 from polyfix.rules.quantized import codes
 from polyfix.targets.tensorrt.operators import missing_operator
+from polyfix.targets.tensorrt.types import INT32_MAX
 
 Optional = Tensor | None
+_MAX_SUMMED_SLICES = 16
 _POOL_SETTINGS = ("auto_pad", "ceil_mode", "count_include_pad", "kernel_shape", "pads", "strides")
 
 
@@ -42,13 +47,27 @@ def expand_qlinear_activation(op: Site, *inputs: Tensor, alpha: float | None) ->
     return _quantized(op, y, *padded(inputs[3:], 2))
 
 
+def _average(op: Site, x: Tensor) -> Tensor:
+    """A small window of even size often averages to a tie, which the order of its sum decides."""
+    settings = {name: op.view.attr(name) for name in _POOL_SETTINGS}
+    kernel, count = settings["kernel_shape"], math.prod(settings["kernel_shape"])
+    is_padded = settings["ceil_mode"] or any(settings["pads"] or ()) or str(settings["auto_pad"]).startswith("SAME")
+    if is_padded or count % 2 or count > _MAX_SUMMED_SLICES:
+        return op.AveragePool(x, **settings)
+    axes, taps = list(range(2, x.rank)), []
+    for start in np.ndindex(*kernel):
+        ends = [at + 1 - size or INT32_MAX for at, size in zip(start, kernel, strict=True)]
+        taps.append(op.Slice(x, starts=list(start), ends=ends, axes=axes, steps=settings["strides"]))
+    return functools.reduce(operator.add, taps) / count
+
+
 @_near("QLinearAveragePool")
 def expand_qlinear_pool(op: Site, *inputs: Tensor, channels_last: int) -> Tensor:
     """y = round(pool(dequantize(x)) / scale + zero). Ties are common, so it rounds last, as ONNX Runtime does."""
     x, (scale, zero) = op.DequantizeLinear(*inputs[:3]), padded(inputs[3:], 2)
     if channels_last:
         x = op.Transpose(x, perm=[0, x.rank - 1, *range(1, x.rank - 1)])
-    y = op.AveragePool(x, **{name: op.view.attr(name) for name in _POOL_SETTINGS})
+    y = _average(op, x)
     if channels_last:
         y = op.Transpose(y, perm=[0, *range(2, x.rank), 1])
     if (offset := codes.zero_point(op, zero)) is None:
