@@ -109,6 +109,17 @@ CASES = [
         REPEAT % (NUMBERS, "last_piece = Neg(piece)"),
         **TOP,
     ),
+    Case(
+        "carry-list-as-tensor",
+        listing(
+            "past = ConcatFromSequence<axis=0, new_axis=1>(a) mean = ReduceMean<keepdims=0>(past, first) "
+            "old = SequenceAt(a, i) new = Sum(mean, old, piece) b = SequenceInsert(a, new)",
+            "seed",
+            before="seed = SequenceConstruct(row)",
+        ),
+        listing("b = SequenceInsert(a, piece)"),
+        **TOP,
+    ),
     Case("gather-window", looping(WINDOW), looping(WINDOW, trips="one"), **NESTED),
     Case(
         "assume-window-inside",

@@ -96,7 +96,8 @@ def test_padding_never_reaches_a_result(steps, end):
     names = ["v", *(f"step{at}" for at in range(len(steps)))]
     nodes = [step.replace("$", names[at]).replace("@", names[at + 1]) for at, step in enumerate(steps)]
     model = parse(graph(" ".join([ROWS, *nodes, end[0].replace("$", names[-1])]), end[1]))
-    fixed = rewrite(model)
+    fixed = rewrite(model, **SMALL)
+    assert "non-zero-by-counting" not in fixed.rules
     assert "NonZero" not in fixed.operators
     assert_same_outputs(model, fixed.model, feeds())
 
@@ -127,3 +128,8 @@ def test_large_selection_is_left_for_the_plugin(shape, reason):
     fixed = rewrite(parse(f"(float[{shape}] x) => (int64[2,?] y) {{ y = NonZero(x) }}"))
     assert fixed.operators == ["NonZero"]
     assert reason in " ".join(fixed.blockers[0].declined)
+
+
+def test_pairs_of_many_selected_rows_are_not_padded():
+    model = parse(graph(f"{ROWS} t = Transpose(v) pairs = MatMul(v, t) y = ReduceSum<keepdims=0>(pairs)", "float y"))
+    assert "pad-varying-sizes" not in rewrite(model, profile={"x": [[1, 1, 3], [1, 9, 3], [1, 25200, 3]]}).rules

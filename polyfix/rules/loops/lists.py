@@ -111,6 +111,36 @@ def append_as_scan_output(op: Site, trips: Tensor | None, *, body: ir.Graph) -> 
     return [*results[:at], start, *results[at:]]
 
 
+@rule("Loop", cures=body_with_sequence, order=2)
+def carry_list_as_tensor(op: Site, trips: Tensor | None, *, body: ir.Graph) -> list[Tensor] | None:
+    """Carries a list that the body both reads and appends to as a stack of its elements, which must have one shape.
+
+    `preallocate-carried-value` then takes the stack.
+    """
+    found = [
+        at for at, inserts in _accumulators(op, body) if inserts and _is_read(body.inputs[2 + at], body.outputs[1 + at])
+    ]
+    if not found:
+        return None
+    at, state = found[0], state_of(op)
+    parts = [x for run in sequences.runs_of(op, state[at][0]) for x in sequences.joined(op, run, 0, new_axis=True)]
+    op.require(len({x.shape[1:] for x in parts}) == 1, "its list starts empty, or with several shapes")
+    shape = parts[0].shape[1:]
+    state[at] = op.Concat(*parts, axis=0), Fact(parts[0].dtype, [symbolic.unknown_dim(1), *shape])
+
+    def step(number: Tensor, going: Tensor, *carried: Tensor) -> list[Tensor]:
+        listed = op.SplitToSequence(carried[at], axis=0, keepdims=0)
+        condition, *results = op.inline(body, number, going, *carried[:at], listed, *carried[at + 1 :])
+        new = [op.tensor(node.inputs[1]) for node in appends(op, listed.value, results[at].value) or ()]
+        op.require(all(x.shape == shape for x in new), "what it appends may have another shape")
+        results[at] = op.Concat(carried[at], *(op.Unsqueeze(x, axes=[0]) for x in new), axis=0)
+        return [condition, *results]
+
+    results = loop(op, trips, state, step)
+    results[at] = op.SplitToSequence(results[at], axis=0, keepdims=0)
+    return results
+
+
 def _continued(op: Site, start: Tensor, rows: Tensor) -> Tensor:
     """The sequence with these rows appended."""
     runs = sequences.runs_of(op, start)

@@ -45,7 +45,7 @@ def gather_window(op: Site, x: Tensor) -> Tensor | None:
 
 @rule("Slice", error=loop_sizes_vary.error, grade=Grade.ASSUMPTION, opt_in=True, order=2)
 def assume_window_inside(op: Site, x: Tensor) -> Tensor | None:
-    """Like `gather-window`, on your word that no window in a loop reaches past the end of its tensor."""
+    """Like `gather-window`, on your word that no window in a loop reaches past either end of its tensor."""
     return _window(op, x, is_inside=True)
 
 
@@ -59,8 +59,9 @@ def _window(op: Site, x: Tensor, *, is_inside: bool) -> Tensor | None:
             x = op.Slice(x, [start], [end], [axis], [step])
             continue
         is_window = step == 1 and symbolic.is_formula(end - start) and symbolic.less(end, start) is False
-        op.require(is_window and symbolic.less(start, 0) is False, "the slice may change its size")
-        op.require(is_inside or symbolic.less(x.shape[axis], at_most(end)) is False, "it may reach past the end")
+        op.require(is_window, "the slice may change its size")
+        overruns = symbolic.less(start, 0), symbolic.less(x.shape[axis], at_most(end))
+        op.require(is_inside or overruns == (False, False), "it may reach past an end")
         first = op.Gather(op.tensor(op.view.input_value("starts")).cast(INT64), [at])
         x = op.Gather(x, first if end - start == 1 else first + positions(op, end - start), axis=axis)
     return x

@@ -13,8 +13,11 @@ from polyfix.profile import Bounds
 from polyfix.rules.padding.extents import HANDLERS, Padder
 from polyfix.rules.padding.sources import note_count
 from polyfix.rules.support import editing
+from polyfix.rules.support.blocks import within_budget
 from polyfix.targets.tensorrt.loops import loop_sizes_vary
 from polyfix.targets.tensorrt.sizes import is_sized_by_iteration, non_zero
+
+MAX_PAIRS = 2**26
 
 
 @model_rule(Stage.AFTER, cures=[non_zero, loop_sizes_vary], order=-60)
@@ -23,7 +26,8 @@ def pad_varying_sizes(work: Workspace) -> Iterator[Change]:
 
     It takes `x[mask] = f(x[mask])`, reductions of `x[mask]`, and slices such as `x[:i]` or EmbeddingBag's in a loop.
     The varying axis must end in a scatter, a reduction, a product or a pick before any output. Each step then costs
-    what it would if all elements were selected. The mean of no elements is 0, as in ONNX Runtime.
+    what it would if all elements were selected. A tensor with several varying axes may have 67,108,864 elements.
+    The mean of no elements is 0, as in ONNX Runtime.
     """
     main = work.model.graph
     if not any(node.op_type in ("If", "Loop", "NonZero", "Scan") for node in main):
@@ -109,6 +113,8 @@ class _Plan:
         op = self._op
         op.require(not self._is_sized(node), "a size of its result is unknown")
         if any(map(self._varies, node.outputs)):
+            if len(op.varying_axes(op.result)) > 1:
+                within_budget(op, symbolic.product(map(op.capacity, op.result.shape)), MAX_PAIRS, "elements")
             op.stand_ins.update(zip(node.outputs, results, strict=True))
             self._roots.update(dict.fromkeys(node.outputs, roots))
         elif roots:
