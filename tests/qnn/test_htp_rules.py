@@ -126,6 +126,19 @@ CASES = [
         **LARGE,
     ),
     htp("fuse-norm", norm("Mul(d, d)", "r = Pow(e, power)  n = Mul(r, d)", centre="Sub(m, x)"), id="negated", **LARGE),
+    htp(
+        "root-as-length",
+        norm("Mul(d, d)", "r = Div(gain, s)  n = Mul(d, r)"),
+        near_miss=norm("Mul(d, d)", "n = Div(d, s)"),
+        **LARGE,
+    ),
+    htp(
+        "root-as-length",
+        """(float[40,3] x) => (float[3] y) <int64[1] a = {0}>
+        { p = Mul(x, x)  s = ReduceSum<keepdims=0>(p, a)  y = Sqrt(s) }""",
+        id="sum",
+        **LARGE,
+    ),
     unary("merge-norm-axes", "float", "2,3,2", "LayerNormalization<axis=1>(x, s)", "float[2] s = {1,2}"),
     unary("length-by-projection", "float", "3,16", "ReduceL2<axes=[1]>(x)", result="float[3,1]", **LARGE),
     everywhere(

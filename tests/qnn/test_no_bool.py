@@ -41,6 +41,7 @@ CASES = [
     on_htp(
         "guard-masked-rows",
         ATTENTION.format(2, "-inf"),
+        near_miss=ATTENTION.format(2, "-10000.0"),
         options=NO_BOOL | {"data": [{"mask": np.float32([[1, 1, 0, 0], [0] * 4]), "x": np.eye(2, 4, dtype="f") * 9}]},
     ),
     case(

@@ -14,7 +14,7 @@ from polyfix.facts.view import normal_axis
 from polyfix.rules.qnn.ranks import as_lines, sizes
 from polyfix.rules.support.blocks import reshape, transpose
 from polyfix.targets.qnn.operators import htp_length_overflows, htp_norm_axis
-from polyfix.targets.qnn.patterns import htp_spelled_norm, sole_user, spelled_norm
+from polyfix.targets.qnn.patterns import htp_spelled_length, htp_spelled_norm, sole_user, spelled_length, spelled_norm
 from polyfix.targets.qnn.shapes import MAX_RANK, htp_rank
 
 
@@ -60,6 +60,24 @@ def merge_norm_axes(op: Site, x: Tensor, *weights: Tensor | None, axis: int) -> 
     op.require(all(each.rank <= len(row) for each in given), "its scale or bias differs from row to row")
     vectors = [reshape(op, each if sizes(each) == row else op.Expand(each, row), [product(row)]) for each in given]
     return reshape(op, op.same(as_lines(op, x, axes)[0], *vectors, axis=-1)[0], x.shape)
+
+
+@rule("Sqrt", cures=htp_spelled_length, grade=Grade.ROUNDING, tolerance=1e-5, last_resort=True)
+def root_as_length(op: Site) -> Tensor | None:
+    """sqrt(mean(x * x) + epsilon) is the length of x / sqrt(n) with sqrt(epsilon) as one more element.
+
+    It covers sums too, and the norms that `fuse-norm` does not know, such as TensorFlow's.
+    """
+    if (found := spelled_length(op.view)) is None:
+        return None
+    reduction, square, epsilon = found
+    x = op.tensor(square.input_value(0))
+    lines, _ = as_lines(op, x, sorted({normal_axis(axis, x.rank) for axis in reduction.ints("axes") or ()}))
+    if reduction.operator == "ReduceMean":
+        lines *= lines.static(1) ** -0.5
+    if epsilon:
+        lines = op.Concat(lines, op.const(np.full([lines.static(0), 1], epsilon**0.5), x.dtype), axis=1)
+    return reshape(op, op.ReduceL2(lines, axes=[1]), op.outputs[0].shape)
 
 
 @rule("ReduceL2", cures=htp_length_overflows, grade=Grade.ROUNDING, tolerance=1e-5)

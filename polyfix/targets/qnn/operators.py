@@ -13,7 +13,7 @@ from polyfix.facts.schemas import first_opset
 from polyfix.facts.view import normal_axis
 from polyfix.targets.limits import ANY
 from polyfix.targets.qnn import NOT_ADDED, htp_limit
-from polyfix.targets.qnn.patterns import is_in_fused_gelu
+from polyfix.targets.qnn.patterns import can_overflow, is_in_fused_gelu
 from polyfix.targets.qnn.types import INTEGERS, can_be_negative
 from polyfix.targets.tensorrt import attention, loops, misread, modes, operators, opsets, recurrent
 
@@ -30,7 +30,6 @@ _CONTRIB = {
     *("DequantizeLinear", "FusedMatMul", "GatherBlockQuantized", "Gelu", "MatMulNBits", "QuantizeLinear", "QuickGelu"),
     "SimplifiedLayerNormalization",
 }
-_HALF_ROOT = 255
 
 
 def _made_by(node: NodeView, operator: str) -> ir.Node | None:
@@ -101,6 +100,12 @@ def htp_pool_indices(node: NodeView) -> bool:
     return len(node.node.outputs) > 1
 
 
+@htp_limit("Clip", "Resize", misread=True, advice="Export the model with opset 11 or later.")
+def htp_old_version(node: NodeView) -> bool:
+    """The provider reads Clip and Resize as in opset 11, so an older Clip loses its bounds."""
+    return node.since < 11
+
+
 @htp_limit("Gemm", like=[modes.gemm_rank], error="QNN FullyConnected Op only support alpha=1.0.")
 def htp_gemm(node: NodeView) -> bool:
     """Gemm takes only matrices on the HTP, and does not scale them."""
@@ -163,10 +168,7 @@ def htp_norm_order(node: NodeView) -> bool:
 @htp_limit("ReduceL2", misread=True, advice="Export it as LpNormalization.")
 def htp_length_overflows(node: NodeView) -> bool:
     """ReduceL2 overflows FP16 in its sum of squares, from a result of 256 on."""
-    x = node.input_value(0)
-    if x is None or node[0].dtype in INTEGERS or _is_quantized(node) or not (count := node.outputs[0].size):
-        return False
-    return range_of(x, node.facts).size * (node[0].largest_size / count) ** 0.5 > _HALF_ROOT
+    return node[0].dtype not in INTEGERS and not _is_quantized(node) and can_overflow(node, node)
 
 
 @htp_limit(

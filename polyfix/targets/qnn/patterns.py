@@ -9,8 +9,12 @@ import onnx_ir as ir
 
 from polyfix import graphs
 from polyfix.facts import Facts, NodeView
+from polyfix.facts.ranges import range_of
 from polyfix.facts.view import normal_axis
 from polyfix.targets.qnn import htp_limit
+
+_FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
+_HALF_ROOT = 255
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,14 @@ def _mean_axes(mean: NodeView | None) -> list[int] | None:
     return sorted({normal_axis(axis, mean[0].rank) for axis in axes})
 
 
+def _square(reduction: NodeView) -> NodeView | None:
+    """The node that squares what is reduced."""
+    if (square := _producer(reduction, 0, "Mul", "Pow")) is None:
+        return None
+    is_square = _number(square, 1) == 2 if square.operator == "Pow" else _are_same(square, 0, square, 1)
+    return square if is_square else None
+
+
 def _under_root(view: NodeView, index: int) -> NodeView | None:
     """The sum s, where this Div or Mul divides by sqrt(s) through this input."""
     root = None
@@ -74,10 +86,8 @@ def spelled_norm(view: NodeView) -> Norm | None:
     for index, side in ((1, 1), (1, 0), (0, 1), (0, 0)):
         if not (total := _under_root(view, index)) or not (mean := _producer(total, 1 - side, "ReduceMean")):
             continue
-        epsilon, axes, square = _number(total, side), _mean_axes(mean), _producer(mean, 0, "Mul", "Pow")
-        if epsilon is None or epsilon <= 0 or not axes or not square or not _are_same(square, 0, view, 1 - index):
-            continue
-        if _number(square, 1) == 2 if square.operator == "Pow" else _are_same(square, 0, square, 1):
+        epsilon, axes, square = _number(total, side), _mean_axes(mean), _square(mean)
+        if epsilon is not None and epsilon > 0 and axes and square and _are_same(square, 0, view, 1 - index):
             difference = _producer(square, 0, "Sub")
             centre = difference and _producer(difference, 1, "ReduceMean")
             if not (difference and centre and _mean_axes(centre) == axes and _are_same(difference, 0, centre, 0)):
@@ -90,7 +100,32 @@ def spelled_norm(view: NodeView) -> Norm | None:
 @htp_limit("Div", "Mul", misread=True, advice="Export the model with opset 17 for LayerNorm, or 23 for RMSNorm.")
 def htp_spelled_norm(node: NodeView) -> bool:
     """A LayerNorm or RMSNorm that is spelled out overflows FP16 in its squares, from values of 256 on."""
-    return node[0].dtype in (ir.DataType.FLOAT, ir.DataType.FLOAT16) and spelled_norm(node) is not None
+    return node[0].dtype in _FLOATS and spelled_norm(node) is not None
+
+
+def spelled_length(root: NodeView) -> tuple[NodeView, NodeView, float] | None:
+    """For sqrt(reduce(x * x) + epsilon) with a sum or a mean: the reduction, the square and epsilon, which may be 0."""
+    total = _producer(root, 0, "Add")
+    for view, index in ((total, 0), (total, 1)) if total else ((root, 0),):
+        reduction = _producer(view, index, "ReduceMean", "ReduceSum")
+        if reduction and reduction.ints("axes") and (square := _square(reduction)):
+            epsilon = _number(view, 1 - index) if total else 0.0
+            return None if epsilon is None or epsilon < 0 else (reduction, square, epsilon)
+    return None
+
+
+@htp_limit("Sqrt", misread=True, advice="Export it as LayerNormalization or LpNormalization.")
+def htp_spelled_length(node: NodeView) -> bool:
+    """The root of a sum or a mean of squares overflows FP16 on the way, from a result of 256 on at the latest."""
+    return node[0].dtype in _FLOATS and (found := spelled_length(node)) is not None and can_overflow(found[1], node)
+
+
+def can_overflow(square: NodeView, root: NodeView) -> bool:
+    """Whether a sum of the squares of the first node's input, with as many results as `root`, can pass FP16's end."""
+    x, count = square.input_value(0), root.outputs[0].size
+    if x is None or not count or not (size := square[0].size):
+        return False
+    return range_of(x, root.facts).size * (size / count) ** 0.5 > _HALF_ROOT
 
 
 def sole_user(view: NodeView, operator: str) -> tuple[NodeView, int] | None:
