@@ -38,9 +38,10 @@ def find_input(graph: ir.Graph, name: str, asked_by: str) -> ir.Value:
 
 
 def as_shape(dims: Any, what: str) -> Shape:
-    if not isinstance(dims, Sequence) or not all(type(dim) is int and 0 <= dim < 2**31 for dim in dims):
+    sizes = dims.tolist() if isinstance(dims, np.ndarray) else dims
+    if not isinstance(sizes, Sequence) or not all(np.issubdtype(type(n), np.integer) and 0 <= n < 2**31 for n in sizes):
         raise PolyfixError(f"{what} is {dims!r}, which is not a shape: give whole, non-negative sizes such as [1,3,8].")
-    return tuple(dims)
+    return tuple(map(int, sizes))
 
 
 def misfit(value: ir.Value, shape: Shape) -> str | None:
@@ -67,7 +68,7 @@ def checked(given: Mapping[str, Sequence[Any]], graph: ir.Graph, resized: Mappin
     profile: Profile = {}
     for name, shapes in given.items():
         value = find_input(graph, name, "The profile")
-        if len(shapes) != 3:
+        if len(shapes := list(shapes)) != 3:
             raise PolyfixError(f"The profile of '{name}' needs three shapes: min, opt and max.")
         lo, usual, hi = three = [as_shape(shape, f"A profile shape of '{name}'") for shape in shapes]
         if name in resized and set(three) != {tuple(resized[name])}:
@@ -137,7 +138,8 @@ def pin_stored(model: ir.Model, name: str, shape: Shape) -> None:
 def for_run(model: ir.Model, options: Options) -> list[Profile]:
     """The caller's, which must lie within any that the model's earlier fixes rely on; else those."""
     graph, earlier = model.graph, stored(model)
-    given = [options.profile] if isinstance(options.profile, Mapping) else options.profile
+    # Polygraphy's Profile has items, and is no Mapping.
+    given: Any = [options.profile] if hasattr(options.profile, "items") else options.profile
     profiles = [checked(each, graph, options.input_shapes) for each in given if each]
     for name, bounds in hull(earlier, graph).items():
         asked = [shape for each in profiles for shape in each.get(name, ())]

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from polyfix import graphs
 from polyfix.errors import PolyfixError, brief
 from polyfix.files import external, structure
-from polyfix.files.save import tensors
+from polyfix.files.save import check_spelling, tensors
 
 # onnx-ir logs each defect that it reads past; the checker then reports them properly.
 logging.getLogger("onnx_ir").addHandler(logging.NullHandler())
@@ -48,6 +48,7 @@ def load_model(source: Path | onnx.ModelProto) -> ir.Model:
 
 
 def _parse(path: Path) -> onnx.ModelProto:
+    check_spelling(path)
     try:
         if path.stat().st_size >= 2**31:
             raise PolyfixError(f"'{path}' is not an ONNX model: past 2 GB, those keep their weights in another file.")

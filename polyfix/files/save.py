@@ -44,8 +44,16 @@ def data_files(model: ir.Model) -> set[Path]:
     return {Path(tensor.path) for tensor, _ in tensors(model) if isinstance(tensor, ir.ExternalTensor)}
 
 
+def check_spelling(path: Path) -> None:
+    try:
+        os.path.realpath(path).encode()
+    except UnicodeEncodeError:
+        raise PolyfixError(f"The path {str(path)!a} is not valid UTF-8, which ONNX needs. Rename it.") from None
+
+
 def check_writable(path: Path, what: str = "output") -> None:
     """Fail now, and not after minutes of work."""
+    check_spelling(path)
     try:
         if path.exists() and not path.is_file():
             raise PolyfixError(f"Cannot write the {what} '{path}': it is a folder or a device, not a file.")

@@ -42,6 +42,10 @@ def test_a_model_cut_off_at_any_byte(tmp_path):
         assert "truncated" in refused(source)
 
 
+def test_a_path_that_is_not_utf_8(tmp_path):
+    assert "not valid UTF-8" in refused(saved(TEXT, tmp_path / "m.onnx"), output=tmp_path / "\udcff.onnx")
+
+
 def test_a_missing_model(tmp_path):
     assert "No such file" in refused(tmp_path / "absent.onnx")
 

@@ -2,6 +2,7 @@ import numpy as np
 import onnx
 import pytest
 from harness import assert_same_outputs, parse, prepare, rewrite, rtx_errors, sample_feeds
+from polygraphy.backend.trt import Profile
 
 from polyfix import PolyfixError
 
@@ -154,3 +155,11 @@ def test_an_output_keeps_a_name_that_an_earlier_body_has_too(kind, operator):
     onnx.checker.check_model(result.model)
     assert result.fixes
     assert [port.name for port in result.model.graph.output] == ["y"]
+
+
+@pytest.mark.parametrize(
+    "profile", [{"x": np.array(PROFILE["profile"]["x"])}, Profile().add("x", (1, 4), (2, 5), (3, 7))]
+)
+def test_a_profile_of_arrays_or_from_polygraphy(profile):
+    model = parse("(float[N,N] x) => (float[N,N] y) { y = Relu(x) }")
+    assert prepare(model, profile=profile).work.profiles == [{"x": ((1, 4), (2, 5), (3, 7))}]
