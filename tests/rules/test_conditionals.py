@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from harness import Case, assert_same_outputs, parse, rewrite, rule_tests, runner
 
 SQUEEZE_IF = """
@@ -154,3 +155,24 @@ def test_an_unread_output_is_no_blocker():
     assert result.blockers == []
     feeds = [{"x": np.ones((2, 3), np.float32), "c": np.array(c)} for c in (True, False)]
     assert_same_outputs(model, result.model, feeds)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "is_decided"),
+    [
+        ("f = Cast<to=1>(h) m = Mul(f, scales) r = Floor(m) sizes = Cast<to=7>(r)", True),
+        ("f = Cast<to=1>(h) m = Mul(f, scales) r = Ceil(m) sizes = Cast<to=7>(r)", True),
+        ("f = Cast<to=1>(h) g = Gather(f, last) m = Mul(g, scales) sizes = Cast<to=7>(m)", False),
+        ("sizes = ScatterElements(h, last, last)", True),
+        ("k = Unsqueeze(last, one) sizes = ScatterND(h, k, last)", True),
+        ("g = Gather(h, last) sizes = ScatterElements(h, one, g)", False),
+    ],
+)
+def test_sizes_scaled_in_floats_or_assigned_to(sizes, is_decided):
+    model = parse(f"""(float[B,1,T] x) => (float[N] y)
+        <int64[1] axis = {{1}}, int64[1] one = {{1}}, int64[1] last = {{2}}, float[3] scales = {{1, 1.5, 1.5}}> {{
+        h = Shape(x) {sizes} t = Resize(x, "", "", sizes) {SQUEEZE_IF} rank = Shape(u) y = Cast<to=1>(rank)
+    }}""")
+    result = rewrite(model)
+    assert ("inline-if" in result.rules) == is_decided
+    assert_same_outputs(model, result.model, [{"x": np.ones((2, 1, n), np.float32)} for n in (1, 5)])

@@ -33,6 +33,7 @@ _ARITHMETIC: dict[str, Callable[..., Dim]] = {
     "Neg": operator.neg,
     "Sub": operator.sub,
 }
+_SIZE_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
 _LOGIC: dict[str, Callable[..., Dim]] = {
     "And": symbolic.minimum,
     "Equal": lambda a, b: indicator("equal", a, b),
@@ -43,6 +44,17 @@ _LOGIC: dict[str, Callable[..., Dim]] = {
     "Not": lambda a: 1 - a,
     "Or": symbolic.maximum,
     "Xor": lambda a, b: 1 - indicator("equal", a, b),
+}
+
+# These are correctly rounded, so every runtime gives the same result.
+_FLOAT_ARITHMETIC: dict[str, np.ufunc] = {
+    "Add": np.add,
+    "Ceil": np.ceil,
+    "Div": np.divide,
+    "Floor": np.floor,
+    "Mul": np.multiply,
+    "Round": np.rint,
+    "Sub": np.subtract,
 }
 
 
@@ -82,9 +94,25 @@ def _apply(view: NodeView, dtype: ir.DataType | None, function: Callable[..., Di
     return Fact.of_elements(dtype, each(*(fact.elements for fact in inputs)))
 
 
+def _with_floats(view: NodeView, result: Fact) -> Fact:
+    """Exporters scale a whole shape in floats, where the static dimensions are still known."""
+    function, dtype = _FLOAT_ARITHMETIC.get(view.operator), result.dtype
+    if function is None or dtype is None or dtype in INTEGER_RANGES or not result.is_followed or view.attr("broadcast"):
+        return result
+    inputs = [view[index] for index in range(len(view.inputs))]
+    if all(fact.is_constant for fact in inputs) or not all(fact.is_informative for fact in inputs):
+        return result
+
+    def compute(*items: float | None) -> float | None:
+        return None if None in items else float(function(*np.array(items, dtype.numpy())))
+
+    with np.errstate(all="ignore"):
+        return Fact.of_elements(dtype, np.frompyfunc(compute, len(inputs), 1)(*(fact.elements for fact in inputs)))
+
+
 @infers(*POINTWISE, "CumSum", "Hardmax", "InstanceNormalization", "LogSoftmax", "LRN", "PRelu", "Softmax", "Trilu")
 def same_shape(view: NodeView) -> Fact:
-    return Fact(view[0].dtype, view[0].shape)
+    return _with_floats(view, Fact(view[0].dtype, view[0].shape))
 
 
 @infers("Identity")
@@ -94,7 +122,7 @@ def identity(view: NodeView) -> Fact:
 
 @infers(*_ARITHMETIC, "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Mean", "Pow", "Sum")
 def arithmetic(view: NodeView) -> Fact:
-    return _apply(view, view[0].dtype, _ARITHMETIC.get(view.operator))
+    return _with_floats(view, _apply(view, view[0].dtype, _ARITHMETIC.get(view.operator)))
 
 
 @infers(*_LOGIC)
@@ -132,6 +160,11 @@ def clip(view: NodeView) -> Fact:
     return Fact.of_elements(x.dtype, elements)
 
 
+def _truncated(item: float | None, dtype: ir.DataType) -> Dim:
+    lo, hi = INTEGER_RANGES[dtype]
+    return int(item) if item is not None and lo < item < hi else symbolic.opaque(lo, hi)
+
+
 @infers("Cast", "CastLike")
 def cast(view: NodeView) -> Fact:
     x = view[0]
@@ -141,6 +174,8 @@ def cast(view: NodeView) -> Fact:
     dtype = ir.DataType(to)
     if dtype == x.dtype:
         return x
+    if x.dtype not in INTEGER_RANGES and x.is_informative and not x.is_constant and dtype in _SIZE_TYPES:
+        return Fact.of_elements(dtype, np.frompyfunc(lambda item: _truncated(item, dtype), 1, 1)(x.elements))
     if not x.is_informative or x.dtype not in INTEGER_RANGES:
         return Fact(dtype, x.shape)
 

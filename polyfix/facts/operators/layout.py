@@ -158,6 +158,20 @@ def gather(view: NodeView) -> Fact:
     return result
 
 
+@infers("ScatterND", "ScatterElements")
+def scatter(view: NodeView) -> Fact:
+    """`shape[2] = size` is exported so."""
+    x, indices, updates = view[0], view[1], view[2]
+    is_vector = x.is_informative and x.rank == 1 and view.attr("reduction", "none") == "none"
+    if is_vector and updates.is_followed and indices.size == updates.size and indices.value is not None:
+        places = np.arange(len(x.elements))[indices.value.ravel()]
+        if len(set(places)) == len(places):
+            elements = x.elements.copy()
+            elements[places] = updates.elements.ravel()
+            return Fact.of_elements(x.dtype, elements)
+    return Fact(x.dtype, x.shape)
+
+
 @infers("Slice")
 def slice_(view: NodeView) -> Fact:
     x = view[0]
