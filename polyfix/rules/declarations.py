@@ -58,12 +58,19 @@ def rename_duplicate_nodes(work: Workspace) -> Iterator[Change]:
 
 @model_rule(Stage.DECLARATIONS, error="No opset import for domain")
 def import_domains(work: Workspace) -> Iterator[Change]:
-    """Adds the opset import that a node of a custom domain lacks, as version 1."""
+    """Adds the opset import that a node of a custom domain lacks, as version 1.
+
+    A model that only calls functions gets their standard opset.
+    """
     model = work.model
     for owner in (model.graph, *(function.graph for function in model.functions.values())):
         for domain in sorted({node.domain for node in graphs.walk(owner)} - {"", *owner.opset_imports}):
             owner.opset_imports[domain] = model.opset_imports.get(domain, 1)
             yield Change(domain, operator="domain")
+    standard = max((function.opset_imports.get("", 0) for function in model.functions.values()), default=0)
+    if standard and "" not in model.opset_imports:
+        model.opset_imports[""] = standard
+        yield Change("ai.onnx", operator="domain")
 
 
 @model_rule(Stage.DECLARATIONS, error="Attribute 'dilations' is expected to have field 'ints'")

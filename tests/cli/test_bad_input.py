@@ -104,6 +104,10 @@ def test_an_unwritable_output(tmp_path, output, cause):
     assert cause in refused(saved(TEXT, tmp_path / "m.onnx"), output=tmp_path / output)
 
 
+def test_a_folders_name_for_one_model(tmp_path):
+    assert "names a folder" in refused(saved(TEXT, tmp_path / "m.onnx"), output=f"{tmp_path}/new/")
+
+
 def test_a_cycle(tmp_path):
     assert "cycle" in refused(saved("(float[2] x) => (float[2] y) { a = Add(x, y) y = Neg(a) }", tmp_path / "m.onnx"))
 

@@ -163,3 +163,9 @@ def test_an_output_keeps_a_name_that_an_earlier_body_has_too(kind, operator):
 def test_a_profile_of_arrays_or_from_polygraphy(profile):
     model = parse("(float[N,N] x) => (float[N,N] y) { y = Relu(x) }")
     assert prepare(model, profile=profile).work.profiles == [{"x": ((1, 4), (2, 5), (3, 7))}]
+
+
+def test_a_model_of_calls_alone_gets_the_standard_opset():
+    model = parse("""<ir_version: 10, opset_import: ["f": 1]> main (float[2] x) => (float[2] y) { y = f.F(x) }
+        <domain: "f", opset_import: ["": 18]> F (a) => (b) { k = Shape(a) b = Reshape(a, k) }""")
+    assert {entry.domain: entry.version for entry in repaired(model, "import-domains").model.opset_import}[""] == 18
