@@ -61,6 +61,7 @@ CASES = [
         { q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  y = Erf(d) }""",
         near_miss="(float[64] x) => (float[64] y) { y = Erf(x) }",
     ),
+    unary("raise-opset", "float", "8", "Clip<min=0.0, max=6.0>(x)", opset=9),
     unary("drop-dropout", "float", "3", "Dropout(x)"),
     unary("gemm-to-matmul", "float", "2,2", "Gemm<alpha=0.5>(x, x)"),
     unary(

@@ -15,7 +15,7 @@ _RANGES = {
     "trt>=10<10.9": range(9, 21),
     "trt>=10.9<10.14": range(9, 23),
     "trt>=10.14": range(9, 25),
-    "qnn": range(7, 29),  # ONNX Runtime loads no later one
+    "qnn": range(11, 29),  # the provider misreads earlier ones, and ONNX Runtime loads no later one
 }
 # The attributes that came after opset 24, with the value that each had until then.
 LATE_ATTRIBUTES: dict[str, dict[str, float | str]] = {
