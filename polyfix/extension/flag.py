@@ -104,7 +104,8 @@ class FlagArgs(FixArgs):
 
     def _shapes(self, target: str | None) -> dict[str, Any]:
         if is_qnn(target):
-            return {"input_shapes": {k: list(v.shape) for k, v in self.arg_groups[ModelArgs].input_shapes.items()}}
+            given = self.arg_groups[ModelArgs].input_shapes.items()
+            return {"input_shapes": {k: list(v.shape) for k, v in given if k not in self.options["freeze"]}}
         profiles = self.arg_groups[TrtConfigArgs].profile_dicts
         return {"profile": [{name: list(map(list, three)) for name, three in each.items()} for each in profiles]}
 

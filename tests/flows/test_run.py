@@ -105,7 +105,16 @@ def test_the_soc_and_precision_reach_the_simulator():
 @needs_qnn
 @pytest.mark.parametrize("runners", [BOTH, BOTH[::-1]])
 def test_the_original_is_fed_the_frozen_value(runners):
-    flags = ("--polyfix", "--polyfix-freeze-input", "sr:16000", "--input-shapes", "x:[3,4]", "--compare", "polyfix")
+    flags = (
+        "--polyfix",
+        "--polyfix-freeze-input",
+        "sr:16000",
+        "--input-shapes",
+        "x:[3,4]",
+        "sr:[]",
+        "--compare",
+        "polyfix",
+    )
     done = polygraphy("run", saved(SWITCH, "m.onnx"), *runners, *flags, "--save-outputs", "out.json")
     assert done.status == 0, done.text
     for (outputs,) in RunResults.load("out.json").values():
