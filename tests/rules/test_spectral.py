@@ -1,6 +1,7 @@
 from functools import partial
 
 import numpy as np
+import pytest
 from dice import TARGETS, Fixed, Static, check, drawn, one_node
 from harness import Case, rule_tests
 
@@ -53,3 +54,11 @@ def test_stft(dice):
     expected = as_pairs((np.fft.rfft if onesided else np.fft.fft)(frames * window if given else frames))
     model, feed = one_node("STFT", [Static(x, 2), Fixed(step), given, Fixed(length)], onesided=onesided)
     check("stft-by-matmul", model, feed, target=dice.pick("trt8.6", "trt10.3"), expected=[expected])
+
+
+@pytest.mark.parametrize("dynamic", [1, 2])
+def test_a_frame_of_400_samples_keeps_five_digits(dynamic):
+    x = np.random.default_rng(0).uniform(-1, 1, (2, 400, 1)).astype(np.float32)
+    expected = as_pairs(np.fft.fft(x[..., 0].astype(np.float64)))
+    (y,) = check("dft-by-matmul", *one_node("DFT", [Static(x, dynamic)]), expected=[expected])
+    np.testing.assert_allclose(y, expected, atol=1e-5 * np.abs(expected).max())
