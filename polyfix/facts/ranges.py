@@ -69,7 +69,7 @@ def range_of(wanted: ir.Value, facts: Facts) -> Range:
             pending += [value, *missing]
         else:
             inputs = [None if source is None else known[source] for source in node.inputs]
-            known[value] = _of_result(NodeView(node, facts), inputs, value)
+            known[value] = _with_formulas(_of_result(NodeView(node, facts), inputs, value), fact)
     return known[wanted]
 
 
@@ -120,6 +120,14 @@ def _of_result(view: NodeView, inputs: Sequence[Range | None], value: ir.Value) 
         return usual
     lo = math.floor(found.lo) if abs(found.lo) < _EXACT else usual.lo
     return replace(usual, lo=lo, hi=math.ceil(found.hi) if abs(found.hi) < _EXACT else usual.hi)
+
+
+def _with_formulas(found: Range, fact: Fact) -> Range:
+    """Narrowed by what is known of the elements in shape arithmetic."""
+    if fact.dtype not in INTEGER_RANGES or not fact.is_informative or not fact.size:
+        return found
+    ends = [end for item in fact.items() for end in symbolic.bounds(item)]
+    return replace(found, lo=max(found.lo, min(ends)), hi=min(found.hi, max(ends)))
 
 
 def _telling(view: NodeView, sources: Sequence[Range], dtype: ir.DataType) -> float:
@@ -233,11 +241,6 @@ def _sum(view: NodeView, x: Range, *_: Range | None) -> Range:
     return _spread(view, [x], x.size * min(view[0].largest_size, 2**63), signed=x.lo < 0)
 
 
-def _shape(view: NodeView, _: Range) -> Range:
-    ends = [end for dim in view[0].dims for end in symbolic.bounds(dim)] or [0]
-    return Range(min(ends), min(max(ends), 2**62), whole=True, proven=True)
-
-
 def _layer_norm(view: NodeView, x: Range, scale: Range, bias: Range | None = None) -> Range:
     count = math.prod(map(_count, view[0].dims[view.attr("axis") :]))
     found = _spread(view, [x, scale, bias], math.sqrt(count) * scale.size + (bias.size if bias else 0))
@@ -275,7 +278,6 @@ _TRANSFERS: dict[str, Callable[..., Range]] = {
     "ReduceSum": _sum,
     "Relu": lambda _, x: replace(x, lo=max(x.lo, 0), hi=max(x.hi, 0)),
     "Round": _rising(np.round, whole=True),
-    "Shape": _shape,
     "Sigmoid": lambda _, x: _from([x], [0, 1]),
     "Sign": _rising(np.sign, whole=True),
     "Sin": _within(-1, 1),

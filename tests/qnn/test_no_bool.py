@@ -106,6 +106,12 @@ def test_a_mask_constant_may_become_infinite_in_fp16():
     assert y.tolist() == [-INF, 2, -INF, 4]
 
 
+def test_a_mask_of_sizes_may_merge_with_an_equal_formula():
+    text = """(float[N] x) => (int64[1] y)
+        { s = Shape(x)  t = Add(s, s)  d = Sub(t, s)  c = Cast<to=9>(d)  y = Cast<to=7>(c) }"""
+    same_without_booleans(text, x=[1, 2, 3])
+
+
 def test_boolean_ports_become_float():
     result = same_without_booleans(
         "(bool[4] a, bool[4] b) => (bool[4] y) { y = Or(a, b) }", a=np.arange(4) > 1, b=np.arange(4) % 2 > 0

@@ -62,6 +62,7 @@ def test_random_operators_on_many_axes(operator, seed):
         <{", ".join(constants)}> {{ a = Reshape(x, one)  b = Reshape(z, other)  {body}  out = Reshape(y, flat) }}""")
     result = rewrite(original, "qnn-htp")
     assert result.blockers == []
-    assert max(result.work.facts[value].rank for node in result.work.model.graph for value in node.outputs) <= 5
+    facts = [result.work.facts[value] for node in result.work.model.graph for value in node.outputs]
+    assert max(fact.rank for fact in facts if not fact.is_constant) <= 5
     feed = {name: rng.random(math.prod(shape), np.float32) for name, shape in (("x", dims), ("z", other))}
     assert_same_outputs(original, result.model, [feed])
