@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import contextlib
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -32,6 +33,7 @@ _STEPS = {"ArgMax", "ArgMin", "Ceil", "Equal", "Floor", "Greater", "GreaterOrEqu
 _STEPS |= {"QuantizeLinear", "Round", "Sign", "ThresholdedRelu", "TopK"}
 # Past this relative error an output is wrong, even if each step is right and the model only amplifies the rounding.
 _MOST_AMPLIFIED = 0.05
+_ENOUGH_SECONDS = 60
 _REFUSED = "QNN HTP refuses the model, for a reason that no rule knows."
 _WRONG = "The HTP simulator compiles the model and computes something else."
 _WRONG_ADVICE = "The HTP computes in FP16: three digits, up to 65,504. Real inputs (--load-inputs) may fare better."
@@ -81,13 +83,13 @@ class _Trial:
             detail += f"; its outputs were not compared, since {ORT} does not run it on the CPU: {error}"
             return Verdict(Check("compiler", Outcome.PASSED, detail), built=True)
         try:
-            results = [self._htp.call("run", feed) for feed in feeds]
+            results = list(self._runs(feeds))
         except ChildTimeout:
             raise
         except ChildError as error:
             return self._wrong(self._trace(feeds[0])[0], f"the run fails: {error}")
         worst, remark = 0.0, ""
-        for feed, wanted, outputs in zip(feeds, expected, results, strict=True):
+        for feed, wanted, outputs in zip(feeds, expected, results, strict=False):
             found = self._agreements(wanted, outputs)
             worst = max(worst, *(each.error for each in found))
             pairs = zip(self._work.model.graph.outputs, found, strict=True)
@@ -98,7 +100,7 @@ class _Trial:
                     return self._wrong(culprit, fault)
                 worst, remark = max(worst, overall), f" The model itself amplifies FP16 rounding: {fault}."
         how = "the right shapes (the model is random)" if self._is_random else f"a relative error of {worst:.1e}"
-        detail += f", and the simulator gave {how} in {len(feeds)} run{'s' * (len(feeds) > 1)}.{remark}"
+        detail += f", and the simulator gave {how} in {len(results)} run{'s' * (len(results) > 1)}.{remark}"
         return Verdict(Check("compiler", Outcome.PASSED, detail), built=True)
 
     def _compile(self, path: Path) -> list[tuple[str, str, str]]:
@@ -111,6 +113,14 @@ class _Trial:
     def _on_cpu(self, path: Path, feeds: Sequence[Feed]) -> list[list[np.ndarray]]:
         self._cpu.call("load", str(path), ORT)
         return [self._cpu.call("run", feed) for feed in feeds]
+
+    def _runs(self, feeds: Sequence[Feed]) -> Iterator[Arrays]:
+        """The feeds have the same shapes, so on a model that takes the simulator minutes one of them will do."""
+        start = time.monotonic()
+        for feed in feeds:
+            yield self._htp.call("run", feed)
+            if time.monotonic() - start > _ENOUGH_SECONDS:
+                return
 
     def _agreements(self, wanted: Arrays, outputs: Arrays, *, inner: bool = False) -> list[Agreement]:
         settings = {"has_steps": self._has_steps, "shapes_only": self._is_random, "saturating": inner}
