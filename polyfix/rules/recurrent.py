@@ -12,7 +12,7 @@ _X, _W, _R, _B, _LENGTHS, _H, _C, _PEEPHOLES = range(8)
 
 
 @rule(*RECURRENT, cures=recurrent.recurrent_layout, order=-10)
-def sequence_axis_first(op: Site, *xs: Tensor | None) -> list[Tensor]:
+def sequence_axis_first(op: Site, *xs: Tensor | None) -> list[Tensor | None]:
     """Turns `layout=1` into `layout=0`, with a Transpose on the data, the states and the outputs."""
     inputs = [op.Transpose(x, perm=[1, 0, 2]) if x is not None and at in (_X, _H, _C) else x for at, x in enumerate(xs)]
     results = enumerate(op.same(*inputs, layout=None))
@@ -33,7 +33,7 @@ def _taken(op: Site, x: Tensor, indices: np.ndarray, axis: int) -> Tensor:
 
 
 @rule(*RECURRENT, cures=recurrent.recurrent_directions_differ)
-def split_directions(op: Site, *xs: Tensor | None) -> list[Tensor]:
+def split_directions(op: Site, *xs: Tensor | None) -> list[Tensor | None]:
     """A bidirectional node is a forward and a reverse one, concatenated."""
     op.require(not op.view.attr("layout"), "the batch axis comes first")
     halves = []
