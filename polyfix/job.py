@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from polyfix import graphs, profile
 from polyfix.authoring import RULES, Grade, Workspace
-from polyfix.checks import checker, compiler, plugins
+from polyfix.checks import checker, compiler, doubles, plugins, quantizers
 from polyfix.checks.child import Child
 from polyfix.checks.samples import Feed, Sampler
 from polyfix.checks.verify import Runnable, Verifier
@@ -86,6 +86,7 @@ class Job:
                 self.report.bytes_after = draft.size
                 if complaint := checker.complaint(rewriter.work.model, draft.path):
                     raise VerificationError(f"--fp16 broke the model: {complaint}.\nNothing was written.", self.report)
+            self.report.checks += doubles.narrowed_by_parser(rewriter.work)
             if skipped or sampler is None:
                 self.report.checks.append(Check("compiler", Outcome.NOT_RUN, skipped or ""))
             else:
@@ -181,29 +182,31 @@ class Job:
             report.rules[done.fix.rule] = RULES[done.fix.rule].summary
             report.nodes_after = sum(map(len, graphs.all_graphs(work.model)))
 
-    def _fault(self, model: ir.Model, path: Path, verifier: Verifier | None) -> Check | None:
+    def _judge(self, model: ir.Model, path: Path, verifier: Verifier | None) -> Check | None:
+        """The check that fails, else that of the outputs if it ran."""
         if complaint := checker.complaint(model, path):
             return Check("checker", Outcome.FAILED, f"the fixed model is not valid ONNX: {complaint}")
         rounding = {fix.rule for fix in self.report.fixes if fix.grade != Grade.EXACT}
         tolerance = max((RULES[name].tolerance for name in rounding), default=0)
         if verifier and (found := verifier.mismatch(Runnable.of(model, path), tolerance)):
-            return Check("outputs", Outcome.FAILED, found)
-        return None
+            excused = quantizers.agree_between(verifier, path, tolerance, self._scratch)
+            return excused or Check("outputs", Outcome.FAILED, found)
+        return verifier.passed() if verifier else None
 
     def _verify(self, model: ir.Model, path: Path, verifier: Verifier | None) -> None:
         if verifier:
             self._progress.step("Comparing the outputs")
-        fault = self._fault(model, path, verifier)
+        check = self._judge(model, path, verifier)
         self.report.outputs = verifier.errors if verifier else []
-        if fault is None:
+        if check is None or check.outcome != Outcome.FAILED:
             self.report.checks.insert(0, Check("checker", Outcome.PASSED, "The original and the fixed model."))
-            if verifier:
-                self.report.checks.append(verifier.passed())
+            if check:
+                self.report.checks.append(check)
                 self._runtime.stop()
             return
-        self.report.checks.append(fault)
-        what = "changed the outputs" if fault.name == "outputs" else "broke the model"
-        raise VerificationError(f"{self._culprit(verifier, what)}: {fault.detail}.\nNothing was written.", self.report)
+        self.report.checks.append(check)
+        what = "changed the outputs" if check.name == "outputs" else "broke the model"
+        raise VerificationError(f"{self._culprit(verifier, what)}: {check.detail}.\nNothing was written.", self.report)
 
     def _culprit(self, verifier: Verifier | None, what: str) -> str:
         """Replay the run with fewer and fewer fixes, down to the first after which the model is wrong."""
@@ -214,7 +217,8 @@ class Job:
 
         def is_wrong(fuel: int) -> bool:
             with contextlib.ExitStack() as cleanup:
-                return self._fault(*self._replay(fuel, cleanup), verifier) is not None
+                check = self._judge(*self._replay(fuel, cleanup), verifier)
+                return check is not None and check.outcome == Outcome.FAILED
 
         counts = range(max(self._declaration_fixes, 1), len(fixes))
         fix = fixes[counts.start + bisect.bisect_left(counts, True, key=is_wrong) - 1]

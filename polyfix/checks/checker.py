@@ -52,5 +52,6 @@ def _excuse(model: onnx.ModelProto) -> None:
         owner.name = owner.name or "graph"
         for node in owner.node:
             owners += [graph for attribute in node.attribute for graph in structure.subgraphs(attribute)]
-            if opset and not node.domain and not onnx.defs.has(node.op_type, opset):
+            is_retired = node.op_type == "GroupNormalization" and opset < 21  # deprecated, yet all runtimes read it
+            if opset and not node.domain and (is_retired or not onnx.defs.has(node.op_type, opset)):
                 node.domain = _PRIVATE_DOMAIN

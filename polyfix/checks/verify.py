@@ -73,7 +73,7 @@ class Verifier:
         self._given = None if work.options.data is None else list(sampler.given())
         if self._given == []:
             raise PolyfixError("The given data is empty.")
-        self._original: Runnable | None = None
+        self.original: Runnable | None = None
         self._runtime = ORT
         self._loaded: tuple[Path, str] | None = None
         self._failures: list[tuple[Feed, ChildError]] = []
@@ -84,10 +84,11 @@ class Verifier:
         self._load(model, runtime)
         return self._child.call("run", model.adapt(feed))
 
-    def replay(self, model: Runnable) -> Iterator[list[Any]]:
-        """Another model's outputs for the input of each run, in the runtime that ran the original."""
+    def replay(self, model: Runnable, more: Sequence[Feed] = ()) -> Iterator[list[Any]]:
+        """Another model's outputs for the input of each run and `more`, in the runtime that ran the original."""
         self._loaded = None
-        return (self._run(model, self._runtime, run.feed) for run in self.runs)
+        feeds = zip(self.runs, more or [{}] * len(self.runs), strict=True)
+        return (self._run(model, self._runtime, run.feed | extra) for run, extra in feeds)
 
     def _load(self, model: Runnable, runtime: str) -> None:
         if self._loaded != (model.path, runtime) or not self._child.is_running:
@@ -113,7 +114,7 @@ class Verifier:
         except ChildTimeout as timeout:
             raise PolyfixError(f"The original model did not finish: {timeout}. --no-verify skips the run.") from None
         if error is None:
-            how = "" if self._original is original else ", with its declarations repaired"
+            how = "" if self.original is original else ", with its declarations repaired"
             return Check("original", Outcome.PASSED, f"In {self._runtime}{how}.{self._left_out()}")
         if _CANNOT_RUN.search(str(error)):
             return Check("original", Outcome.NOT_RUN, f"Neither runtime has all its operators: {error}")
@@ -125,7 +126,7 @@ class Verifier:
 
     def _attempt(self, model: Runnable, runtime: str) -> ChildError | None:
         """Collect the runs; the error is why there are none."""
-        self._original, self._runtime, self._failures = model, runtime, []
+        self.original, self._runtime, self._failures = model, runtime, []
         try:
             self._load(model, runtime)
         except ChildTimeout:
@@ -156,10 +157,10 @@ class Verifier:
         self.runs, self._failures = best
 
     def _successes(self, feeds: Iterable[Feed]) -> Iterator[Run]:
-        assert self._original is not None
+        assert self.original is not None
         for feed in feeds:
             try:
-                yield Run(feed, self._run(self._original, self._runtime, feed))
+                yield Run(feed, self._run(self.original, self._runtime, feed))
             except ChildTimeout:
                 raise
             except ChildError as error:
@@ -187,7 +188,7 @@ class Verifier:
 
     def _reference_agrees(self, model: Runnable, tolerance: float, *, ran_in_ort: bool, reason: str) -> bool:
         """ONNX Runtime lacks kernels and has errors of its own. Where the two differ, the reference decides."""
-        assert self._original is not None
+        assert self.original is not None
         if model.path.stat().st_size > 2**24 and self._runtime == ORT and ran_in_ort:
             return False  # the reference would take hours
         with contextlib.suppress(ChildError):
@@ -196,7 +197,7 @@ class Verifier:
                 return bool(excused) and self._compare(model, REFERENCE, self.runs, tolerance) is None
             if self._runtime == REFERENCE:
                 return self._compare(model, REFERENCE, self.runs, tolerance) is None
-            runs = [Run(run.feed, self._run(self._original, REFERENCE, run.feed)) for run in self.runs]
+            runs = [Run(run.feed, self._run(self.original, REFERENCE, run.feed)) for run in self.runs]
             return self._compare(model, ORT, runs, tolerance) is None
         return False
 

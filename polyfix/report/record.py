@@ -51,7 +51,7 @@ class Outcome(enum.StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Check:
-    """`name` is "checker", "original", "outputs", "fp16", "compiler" or "plugins"."""
+    """`name` is "checker", "original", "outputs", "fp16", "double", "compiler" or "plugins"."""
 
     name: str
     outcome: Outcome

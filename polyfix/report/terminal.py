@@ -102,7 +102,7 @@ def _diagnosis(report: Report, diagnosis: Diagnosis, shown: int | None) -> Itera
     yield "The model as it is:"
     yield from _checks([diagnosis.compiler])
     if not report.fixes:
-        yield from _checks(check for check in report.checks if check.name == "plugins")
+        yield from _checks(check for check in report.checks if check.name in ("double", "plugins"))
     if report.fixes and (diagnosis.problems or report.error):
         yield f"A trial with {count(len(report.fixes), 'fix')}:"
         yield from _checks(report.checks)

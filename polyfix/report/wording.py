@@ -13,6 +13,7 @@ CHECK_TITLES = {
     "original": "Original runs",
     "outputs": "Outputs",
     "fp16": "FP16",
+    "double": "DOUBLE as FLOAT",
     "compiler": "Compiler",
     "plugins": "Plugins",
 }
