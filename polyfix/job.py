@@ -191,7 +191,7 @@ class Job:
         if verifier and (found := verifier.mismatch(Runnable.of(model, path), tolerance)):
             excused = quantizers.agree_between(verifier, path, tolerance, self._scratch)
             return excused or Check("outputs", Outcome.FAILED, found)
-        return verifier.passed() if verifier else None
+        return verifier.passed(tolerance) if verifier else None
 
     def _verify(self, model: ir.Model, path: Path, verifier: Verifier | None) -> None:
         if verifier:

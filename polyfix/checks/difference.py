@@ -8,6 +8,7 @@ import numpy as np
 
 # Relative tolerance by the size of a float in bytes. It leaves room for sums taken in another order.
 _TOLERANCES = {8: 1e-6, 4: 1e-4, 2: 1e-2, 1: 0.13}
+USUAL_TOLERANCE = _TOLERANCES[4]
 
 
 def difference(expected: Any, actual: Any, tolerance: float = 0, *, shapes_only: bool = False) -> str | None:

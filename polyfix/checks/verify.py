@@ -15,7 +15,7 @@ import onnx_ir as ir
 from polyfix import custom, graphs
 from polyfix.authoring import Workspace
 from polyfix.checks.child import Child, ChildError, ChildTimeout
-from polyfix.checks.difference import difference
+from polyfix.checks.difference import USUAL_TOLERANCE, difference
 from polyfix.checks.samples import FLAVOURS, Feed, Sampler
 from polyfix.errors import PolyfixError
 from polyfix.facts import NodeView
@@ -214,11 +214,12 @@ class Verifier:
                     return f"with {describe(run.feed)}, for the output '{name}', {found}"
         return None
 
-    def passed(self) -> Check:
+    def passed(self, tolerance: float = 0) -> Check:
         sizes = list(dict.fromkeys(describe(run.feed) for run in self.runs))
         data = "made-up" if self._given is None else "the given"
         shown = "; ".join(sizes[:6]) + "; ..." * (len(sizes) > 6)
-        detail = f"Equal in {count(len(self.runs), 'run')} on {data} data: {shown}."
+        how = f"Within a relative error of {tolerance:g}" if tolerance > USUAL_TOLERANCE else "Equal"
+        detail = f"{how} in {count(len(self.runs), 'run')} on {data} data: {shown}."
         if self.random:
             detail += f" Only shapes were compared for the random outputs {sorted(self.random)}."
         if blank := [n for i, n in enumerate(self._output_names) if all(_is_blank(r.outputs[i]) for r in self.runs)]:

@@ -20,6 +20,7 @@ from polyfix.progress import Progress
 from polyfix.report import Blocker, provenance
 
 _MAX_SWEEPS = 200
+_DEFAULTS_HINT = "freeze-default-inputs: weights that are also inputs prove nothing (--enable freeze-default-inputs)"
 
 
 @contextlib.contextmanager
@@ -121,6 +122,7 @@ class Rewriter:
 
     def blockers(self) -> list[Blocker]:
         found = []
+        has_defaults = any(value.is_initializer() for value in self.work.model.graph.inputs)
         for node, refusals in self._last.refused.items():
             operator, plugins = graphs.operator(node), self.work.plugins
             is_call = node.op_identifier() in self.work.model.functions
@@ -135,6 +137,8 @@ class Rewriter:
                     for rule in self._rules.off
                     if limit in rule.cures and takes(rule, operator)
                 ]
+                if has_defaults:
+                    declined.append(_DEFAULTS_HINT)
                 advice = finding.advice or limit.advice
                 found.append(
                     Blocker(

@@ -10,6 +10,8 @@ from polyfix import graphs
 from polyfix.authoring import Workspace
 
 RULE_KEY, ORIGIN_KEY = "polyfix.rule", "polyfix.origin"
+# PyTorch's traces, kilobytes for each node. Only the nodes that give the old one's outputs inherit them.
+_BULKY_METADATA = "pkg.torch."
 
 
 def origin(node: ir.Node) -> str:
@@ -37,9 +39,12 @@ def splice(
             continue
         unnamed.discard(new)
         heirs[value] = new
+    whole = old.metadata_props
+    short = {key: text for key, text in whole.items() if not key.startswith(_BULKY_METADATA)}
     for node in graphs.walk(nodes):
         if node.name is None:  # built by the rule; a copied node keeps its own name and metadata
-            node.metadata_props.update({**old.metadata_props, RULE_KEY: rule, ORIGIN_KEY: source})
+            is_last = any(new.producer() is node for new in heirs.values())
+            node.metadata_props.update({**(whole if is_last else short), RULE_KEY: rule, ORIGIN_KEY: source})
     for value, new in heirs.items():
         _rewire(work, value, new)
         new.name, new.type, new.shape, new.doc_string = value.name, value.type, value.shape, value.doc_string

@@ -117,3 +117,21 @@ def test_the_builder_follows_the_opset_and_computes_dynamic_sizes(opset):
     result = rewrite(model)
     assert "Flatten" not in result.operators
     assert_same_outputs(model, result.model, X)
+
+
+def test_only_the_last_new_node_inherits_an_exporters_trace():
+    model = parse("(float[B,4] x) => (float[B,4] y) { y = Mish(x) }")
+    onnx.helper.set_metadata_props(model.graph.node[0], {"pkg.torch.onnx.stack_trace": "long", "namespace": "m/act"})
+    keys = [{entry.key for entry in node.metadata_props} for node in rewrite(model, "trt8.6").model.graph.node]
+    assert ["pkg.torch.onnx.stack_trace" in each for each in keys] == [False, False, True]
+    assert all("namespace" in each for each in keys)
+
+
+def test_a_blocker_says_when_overridable_weights_may_be_its_cause():
+    model = parse("""(float[B,4] x, int64[1] a) => (float[?,?] y) <int64[1] a = {1}> {
+        axes = Neg(a)
+        y = ReduceSum(x, axes)
+    }""")
+    (blocker,) = rewrite(model, "trt10.3").blockers
+    assert "--enable freeze-default-inputs" in blocker.declined[-1]
+    assert rewrite(model, "trt10.3", enable=["freeze-default-inputs"]).blockers == []
