@@ -18,9 +18,9 @@ from polyfix.checks import checker, compiler, doubles, plugins, quantizers
 from polyfix.checks.child import Child
 from polyfix.checks.samples import Feed, Sampler
 from polyfix.checks.verify import Runnable, Verifier
+from polyfix.collector import paused_collector
 from polyfix.engine import Rewriter
 from polyfix.engine.album import Album
-from polyfix.engine.rewriter import paused_collector
 from polyfix.engine.selection import Selection
 from polyfix.errors import PolyfixError, VerificationError
 from polyfix.files import Draft, check_writable, load_model

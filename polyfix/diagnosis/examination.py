@@ -16,10 +16,10 @@ from polyfix import graphs, profile
 from polyfix.authoring import RULES, Stage, Workspace
 from polyfix.checks import compiler, plugins
 from polyfix.checks.samples import Sampler
+from polyfix.collector import paused_collector
 from polyfix.diagnosis import survey
 from polyfix.diagnosis.reduction import Reducer
 from polyfix.engine import Rewriter
-from polyfix.engine.rewriter import paused_collector
 from polyfix.engine.splice import origin
 from polyfix.errors import PolyfixError, VerificationError
 from polyfix.files import Draft, load_model

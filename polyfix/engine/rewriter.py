@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import math
-from collections.abc import Iterator
 
 from polyfix import graphs, profile
 from polyfix.authoring import Rule, Stage, Workspace
+from polyfix.collector import paused_collector
 from polyfix.engine.album import Album
 from polyfix.engine.journal import Journal
 from polyfix.engine.selection import Selection, takes
@@ -21,18 +20,6 @@ from polyfix.report import Blocker, provenance
 
 _MAX_SWEEPS = 200
 _DEFAULTS_HINT = "freeze-default-inputs: weights that are also inputs prove nothing (--enable freeze-default-inputs)"
-
-
-@contextlib.contextmanager
-def paused_collector() -> Iterator[None]:
-    """A graph is millions of live objects in cycles, which Python's collector would rescan again and again."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 class Rewriter:

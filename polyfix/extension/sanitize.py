@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import importlib.util
 import os
 import tempfile
@@ -11,6 +13,7 @@ from pathlib import Path
 from polygraphy.logger import G_LOGGER
 
 import polyfix
+from polyfix.collector import paused_collector
 from polyfix.extension.outputs import ModelTool, OutputArgs, plain_errors, show
 
 
@@ -46,7 +49,9 @@ class Sanitize(ModelTool):
 
                 return folders.run(self, model, output, ".onnx", folders.sanitize)
             reports = self.arg_groups[OutputArgs].reports
-            result = polyfix.fix(model, output=output, report=reports, progress=G_LOGGER.info, **self.options())
+            atexit.register(gc.freeze)  # the process need not free the graph object by object
+            with paused_collector():
+                result = polyfix.fix(model, output=output, report=reports, progress=G_LOGGER.info, **self.options())
         if status := show(result.report):
             G_LOGGER.error(f"Wrote {args.output}, with blockers left")
         else:
