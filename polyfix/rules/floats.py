@@ -53,9 +53,10 @@ def narrow_double(work: Workspace) -> Iterator[Change]:
 
     Each operation is then rounded to 24 bits. A constant that would become infinite, or a single
     number that would become 0, keeps all the tensors linked to it in DOUBLE, as blockers.
-    For TensorRT-RTX the model stays in DOUBLE, and the parser narrows it, unless `--enable` names this rule.
+    For TensorRT-RTX the model stays in DOUBLE, and the parser narrows it, unless `--enable` names this rule
+    or `--fp16` is given.
     """
-    if work.target.within("trt qnn") or "narrow-double" in work.options.enable:
+    if work.target.within("trt qnn") or work.options.fp16 or "narrow-double" in work.options.enable:
         yield from _into_float(work, T.DOUBLE)
 
 

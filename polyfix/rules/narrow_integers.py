@@ -49,7 +49,7 @@ def widen_integers(work: Workspace) -> Iterator[Change]:
     moved and compared is held in FLOAT. An input or output of a type that the target lacks changes
     to the wider one. UINT64 becomes the INT64 with the same bits, so 2^63 and more read as negative
     there. TensorRT 8.6 has nothing to hold UINT32 and UINT64. Tensors that are linked to a quantizing
-    operator, a plugin or an operator whose rounding ONNX leaves open (linear Resize) stay as they are.
+    operator, a plugin or an operator whose rounding ONNX leaves open (cubic Resize) stay as they are.
     """
     for dtype in sorted(_CARRIERS.keys() & work.facts.types()):
         if _CARRIERS[dtype] == T.INT64 and work.target.within("trt<9"):

@@ -108,3 +108,7 @@ def test_any_chain_of_casts_keeps_its_values(build, count):
         assert_fixed(model, target, build=build, reference=True, data=[{"v0": data}])
 
     check()
+
+
+def test_fp16_starts_from_float_on_rtx_too():
+    assert port_types(rewrite(parse(DOUBLE), "trt-rtx", fp16=True).model) == ["FLOAT", "FLOAT"]

@@ -200,8 +200,8 @@ def test_a_port_changes_only_where_the_target_lacks_its_type(kind, target, port)
     ("text", "reason"),
     [
         (
-            '(uint8[1,1,2,2] x) => (uint8[1,1,4,4] y) <float[4] s = {1,1,2,2}> { y = Resize<mode="linear">(x, "", s) }',
-            "",
+            '(uint8[1,2,2,1] x) => (uint8[1,4,4,1] y) <float[4] s = {1,2,2,1}> { y = Resize<mode="linear">(x, "", s) }',
+            "fixed point",
         ),
         ("(int32[B,512,512] x) => (int32[B,512,512] y) { y = MatMul(x, x) }", "budget"),
         ("(int32[B] x) => (int32[B] y) <float n = {0.5}> { y = Pow(x, n) }", "fractional"),

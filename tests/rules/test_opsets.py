@@ -143,3 +143,9 @@ def test_a_default_that_changed_is_not_left_to_an_older_parser():
     model = parse("(int64 n) => (float[?] y) { y = HammingWindow(n) }", 29)
     result = assert_fixed(model, "trt10.15", reference=True, value_ranges={"n": (3, 9)})
     assert "HammingWindow" not in result.operators
+
+
+def test_the_type_of_a_quantizer_becomes_its_zero_point():
+    text = """(float[B,2] x) => (float[B,2] y) <float s = {0.01}>
+    { q = QuantizeLinear<output_dtype=3, saturate=0>(x, s) y = DequantizeLinear(q, s) }"""
+    assert assert_fixed(parse(text, 21), "trt8.6").work.opset == 17

@@ -58,6 +58,34 @@ CASES = [
         "(float[B,2] x) => (float[B,3] y)",
     ),
     case("split-dynamic-quantize-matmul", "y = com.microsoft.DynamicQuantizeMatMul(x, w, s, z)"),
+    case(
+        "move-channels-first",
+        between("com.microsoft.QLinearConv<channels_last=1>(q, s, u, kernel, s, z, s, u)"),
+        "(float[B,H,3,1] x) => (float[B,H,2,1] y)",
+        scopes=["top"],
+    ),
+    case(
+        "move-channels-first",
+        between("com.microsoft.NhwcMaxPool<kernel_shape=[1,2]>(q)"),
+        "(float[B,H,3,2] x) => (float[B,H,2,2] y)",
+        id="pool",
+        scopes=["top"],
+    ),
+    case(
+        "interpolate-bytes-in-float",
+        "k = Constant<value_floats=[1.0,1.0,1.7,0.7]>() " + between('Resize<mode="linear">(q, "", k)'),
+        "(float[B,1,H,3] x) => (float[B,1,?,2] y)",
+        scopes=["top"],
+    ),
+    case(
+        "expand-dynamic-quantize-lstm",
+        """wx = Constant<value = uint8[1,2,4] {3,200,128,77,90,140,255,0}>()
+        wh = Constant<value = uint8[1,1,4] {100,20,180,128}>()
+        t = Constant<value = float[1,4] {0.01,0.004,0.02,0.008}>() p = Constant<value = uint8[1,4] {120,120,120,120}>()
+        y = com.microsoft.DynamicQuantizeLSTM<hidden_size=1>(x, wx, wh, "", "", "", "", "", t, p, t, p)""",
+        "(float[T,B,2] x) => (float[T,1,B,1] y)",
+        scopes=["top"],
+    ),
 ]
 
 test_rule = rule_tests(CASES)

@@ -47,6 +47,23 @@ def expand_qlinear_activation(op: Site, *inputs: Tensor, alpha: float | None) ->
     return _quantized(op, y, *padded(inputs[3:], 2))
 
 
+def _channels_first(op: Site, x: Tensor, layer: Callable[[Tensor], Tensor]) -> Tensor:
+    y = layer(op.Transpose(x, perm=[0, x.rank - 1, *range(1, x.rank - 1)]))
+    return op.Transpose(y, perm=[0, *range(2, x.rank), 1])
+
+
+@rule("com.microsoft::NhwcMaxPool", "com.microsoft::QLinearConv", cures=missing_operator)
+def move_channels_first(op: Site, *inputs: Tensor) -> Tensor:
+    """The standard MaxPool or QLinearConv between two Transpose nodes, for a tensor with its channels last."""
+    settings = {name: op.view.attr(name) for name in op.node.attributes}
+    is_last = settings.pop("channels_last", op.node.op_type == "NhwcMaxPool")
+
+    def layer(x: Tensor) -> Tensor:
+        return op.emit(op.node.op_type.removeprefix("Nhwc"), x, *inputs[1:], **settings)
+
+    return _channels_first(op, inputs[0], layer) if is_last else layer(inputs[0])
+
+
 def _average(op: Site, x: Tensor) -> Tensor:
     """A small window of even size often averages to a tie, which the order of its sum decides."""
     settings = {name: op.view.attr(name) for name in _POOL_SETTINGS}
@@ -65,11 +82,7 @@ def _average(op: Site, x: Tensor) -> Tensor:
 def expand_qlinear_pool(op: Site, *inputs: Tensor, channels_last: int) -> Tensor:
     """y = round(pool(dequantize(x)) / scale + zero). Ties are common, so it rounds last, as ONNX Runtime does."""
     x, (scale, zero) = op.DequantizeLinear(*inputs[:3]), padded(inputs[3:], 2)
-    if channels_last:
-        x = op.Transpose(x, perm=[0, x.rank - 1, *range(1, x.rank - 1)])
-    y = _average(op, x)
-    if channels_last:
-        y = op.Transpose(y, perm=[0, *range(2, x.rank), 1])
+    y = _channels_first(op, x, functools.partial(_average, op)) if channels_last else _average(op, x)
     if (offset := codes.zero_point(op, zero)) is None:
         return _quantized(op, y, scale, zero)
     return codes.saturate(op, y / scale + offset, None, inputs[0].dtype)
@@ -112,6 +125,26 @@ def expand_qlinear_where(op: Site, *inputs: Tensor) -> Tensor:
     """z = quantize(where(condition, dequantize(x), dequantize(y)))."""
     x, y = op.DequantizeLinear(*inputs[1:4]), op.DequantizeLinear(*inputs[4:7])
     return _quantized(op, op.Where(inputs[0], x, y), *inputs[7:])
+
+
+@_near("DynamicQuantizeLSTM")
+def expand_dynamic_quantize_lstm(op: Site, *inputs: Tensor) -> list[Tensor]:
+    """An LSTM on the dequantized weights, which stay 8-bit in the file.
+
+    ONNX Runtime also rounds the input and each step's state to 8 bits, and this does not.
+    """
+    x, w, r, *rest, w_scale, w_zero, r_scale, r_zero = padded(inputs, 12)
+
+    def by_gate(parameter: Tensor) -> Tensor:
+        return op.Reshape(parameter, [parameter.static(0), 1, -1])
+
+    w, r = (
+        op.Transpose(codes.centred(op, stored, zero, by_gate) * by_gate(scale), perm=[0, 2, 1])
+        for stored, scale, zero in ((w, w_scale, w_zero), (r, r_scale, r_zero))
+    )
+    op.detail = "It runs in floating point, without the rounding of its input and state."
+    settings = {name: op.view.attr(name) for name in op.node.attributes}
+    return op.LSTM(x, w, r, *rest, outputs=len(op.node.outputs), **settings)
 
 
 @rule("com.microsoft::QAttention", cures=missing_operator)

@@ -8,14 +8,14 @@ import numpy as np
 import onnx_ir as ir
 
 from polyfix import graphs
-from polyfix.authoring import Site, Tensor, rule
+from polyfix.authoring import Grade, Site, Tensor, rule
 from polyfix.facts import NodeView
 from polyfix.facts.view import normal_axis
 from polyfix.rules.quantized import codes
 from polyfix.rules.quantized.codes import FLOAT, INT8, INT32
 from polyfix.targets.tensorrt.operators import missing_operator
 from polyfix.targets.tensorrt.quantization import MOVES, QUANTIZATION_LIMITS, quantized_table, quantized_type
-from polyfix.targets.tensorrt.types import int8_constant
+from polyfix.targets.tensorrt.types import int8_constant, uint8_inside
 
 _CURES = (*QUANTIZATION_LIMITS, missing_operator)
 _KERNEL_LOST = "Layers on the dequantized values run in floating point, not on INT8 kernels."
@@ -151,6 +151,20 @@ def pad_codes_in_float(
     if not fill.constant.any():
         return op.same(x, pads, None, axes)
     return [codes.narrow(op, *op.same(codes.codes(op, x), pads, codes.codes(op, fill), axes))]
+
+
+@rule("Resize", "Upsample", cures=uint8_inside, grade=Grade.ROUNDING, order=-20)
+def interpolate_bytes_in_float(op: Site, *inputs: Tensor, mode: str) -> Tensor | None:
+    """A linear Resize of UINT8 as one of floats, less the fraction.
+
+    ONNX leaves the rounding open, and this is ONNX Runtime's. An engine can be one step off.
+    """
+    if mode != "linear":
+        return None
+    x, *settings = inputs
+    keeps_channels = x.rank != 4 or x.shape[1] == op.outputs[0].shape[1]
+    op.require(keeps_channels and not op.view.attr("antialias"), "ONNX Runtime computes this form in fixed point")
+    return codes.typed(op, op.Floor(*op.same(codes.codes(op, x), *settings)), x.dtype)
 
 
 @rule("DynamicQuantizeLinear", cures=missing_operator, order=-20)

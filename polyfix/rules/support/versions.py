@@ -234,6 +234,17 @@ def _cast(move: Move) -> None:
         move.settings.pop("saturate", None)
 
 
+@_step("QuantizeLinear")
+def _quantize(move: Move) -> None:
+    """Before opset 21 only the zero point gives the type."""
+    if move.falls_from(21) and (dtype := move.settings.pop("output_dtype", 0)) and move.view.input(2) is None:
+        x, scale = move.inputs[:2]
+        shape = [scale.static(axis) for axis in range(scale.rank)]
+        move.inputs = [x, scale, move.op.const(np.zeros(shape), ir.DataType(dtype))]
+    if move.falls_from(19):
+        move.settings.pop("saturate", None)
+
+
 @_step("HammingWindow")
 def _hamming_window(move: Move) -> None:
     """Opset 29 made the coefficients attributes, with other defaults."""
