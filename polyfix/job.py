@@ -182,31 +182,38 @@ class Job:
             report.rules[done.fix.rule] = RULES[done.fix.rule].summary
             report.nodes_after = sum(map(len, graphs.all_graphs(work.model)))
 
-    def _judge(self, model: ir.Model, path: Path, verifier: Verifier | None) -> Check | None:
-        """The check that fails, else that of the outputs if it ran."""
+    @property
+    def _tolerance(self) -> float:
+        rounding = {fix.rule for fix in self.report.fixes if fix.grade != Grade.EXACT}
+        return max((RULES[name].tolerance for name in rounding), default=0)
+
+    def _fault(self, model: ir.Model, path: Path, verifier: Verifier | None) -> Check | None:
         if complaint := checker.complaint(model, path):
             return Check("checker", Outcome.FAILED, f"the fixed model is not valid ONNX: {complaint}")
-        rounding = {fix.rule for fix in self.report.fixes if fix.grade != Grade.EXACT}
-        tolerance = max((RULES[name].tolerance for name in rounding), default=0)
-        if verifier and (found := verifier.mismatch(Runnable.of(model, path), tolerance)):
-            excused = quantizers.agree_between(verifier, path, tolerance, self._scratch)
-            return excused or Check("outputs", Outcome.FAILED, found)
-        return verifier.passed(tolerance) if verifier else None
+        if verifier and (found := verifier.mismatch(Runnable.of(model, path), self._tolerance)):
+            return Check("outputs", Outcome.FAILED, found)
+        return None
+
+    def _amplification(self, fault: Check, path: Path, verifier: Verifier | None) -> str | None:
+        if verifier is None or fault.name != "outputs":
+            return None
+        return quantizers.amplification(verifier, path, self._tolerance, self._scratch)
 
     def _verify(self, model: ir.Model, path: Path, verifier: Verifier | None) -> None:
         if verifier:
             self._progress.step("Comparing the outputs")
-        check = self._judge(model, path, verifier)
+        fault = self._fault(model, path, verifier)
         self.report.outputs = verifier.errors if verifier else []
-        if check is None or check.outcome != Outcome.FAILED:
+        if fault is None:
             self.report.checks.insert(0, Check("checker", Outcome.PASSED, "The original and the fixed model."))
-            if check:
-                self.report.checks.append(check)
+            if verifier:
+                self.report.checks.append(verifier.passed(self._tolerance))
                 self._runtime.stop()
             return
-        self.report.checks.append(check)
-        what = "changed the outputs" if check.name == "outputs" else "broke the model"
-        raise VerificationError(f"{self._culprit(verifier, what)}: {check.detail}.\nNothing was written.", self.report)
+        self.report.checks.append(fault)
+        what = "changed the outputs" if fault.name == "outputs" else "broke the model"
+        cause = self._amplification(fault, path, verifier) or f"{self._culprit(verifier, what)}: {fault.detail}"
+        raise VerificationError(f"{cause}.\nNothing was written.", self.report)
 
     def _culprit(self, verifier: Verifier | None, what: str) -> str:
         """Replay the run with fewer and fewer fixes, down to the first after which the model is wrong."""
@@ -217,8 +224,9 @@ class Job:
 
         def is_wrong(fuel: int) -> bool:
             with contextlib.ExitStack() as cleanup:
-                check = self._judge(*self._replay(fuel, cleanup), verifier)
-                return check is not None and check.outcome == Outcome.FAILED
+                model, path = self._replay(fuel, cleanup)
+                fault = self._fault(model, path, verifier)
+                return fault is not None and not self._amplification(fault, path, verifier)
 
         counts = range(max(self._declaration_fixes, 1), len(fixes))
         fix = fixes[counts.start + bisect.bisect_left(counts, True, key=is_wrong) - 1]

@@ -16,7 +16,6 @@ from polyfix.checks.child import ChildError
 from polyfix.checks.difference import difference
 from polyfix.checks.verify import Runnable, Verifier
 from polyfix.files import Draft, load_model
-from polyfix.report import Check, Outcome
 from polyfix.report.tally import Tally
 from polyfix.report.wording import count
 
@@ -26,8 +25,8 @@ _QUANTIZING = {
 }
 
 
-def agree_between(verifier: Verifier, path: Path, tolerance: float, scratch: Path) -> Check | None:
-    """The passed check, if each quantizer's input and each output is right given the original's quantized tensors."""
+def amplification(verifier: Verifier, path: Path, tolerance: float, scratch: Path) -> str | None:
+    """Why the outputs differ, if they and each quantizer's input are right given the original's quantized tensors."""
     assert verifier.original is not None
     original, fixed = load_model(verifier.original.path), load_model(path)
     outputs = [value.name or "" for value in original.graph.outputs]
@@ -53,15 +52,13 @@ def agree_between(verifier: Verifier, path: Path, tolerance: float, scratch: Pat
     errors = [tally.result() for tally in tallies]
     if any(error.unmatched for error in errors):
         return None
-    verifier.errors = errors
     worst = max(errors, key=lambda error: error.max_error / (error.max_value or 1))
-    return Check(
-        "outputs",
-        Outcome.PASSED,
-        f"Equal only stretch by stretch, with the original's values at {count(len(cuts), 'quantizer')}, in "
-        f"{count(len(verifier.runs), 'run')}. A quantizer turns a difference in the last bit into a whole step, so "
-        f"from end to end '{worst.name}', whose values reach {worst.max_value:.3g}, differs by up to "
-        f"{worst.max_error:.2g} and by {worst.mean_error:.2g} on average. Check the accuracy on your own task.",
+    return (
+        f"Quantizers amplify the rounding of the fixes: '{worst.name}', whose values reach {worst.max_value:.3g}, "
+        f"differs by up to {worst.max_error:.2g} and by {worst.mean_error:.2g} on average. No rule is at fault: with "
+        f"the original's values at {count(len(cuts), 'quantizer')}, each stretch of the model agrees. A quantizer "
+        "turns a difference in the last bit into a whole step, and later layers spread it.\n"
+        "Fix the model before it is quantized, or pass --no-verify and check the accuracy on your own task"
     )
 
 

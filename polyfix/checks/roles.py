@@ -17,10 +17,14 @@ _MAX_STEPS = 2000
 
 @dataclass
 class Role:
-    """`indexes` are the dimensions that it selects from, `compared_to` the constants that it is tested against."""
+    """`indexes` are the dimensions that it selects from, `compared_to` the constants that it is tested against.
+
+    `sum_of` are the sizes that add up to its only valid value.
+    """
 
     indexes: list[Dim] = field(default_factory=list)
     compared_to: list[int] = field(default_factory=list)
+    sum_of: list[Dim] = field(default_factory=list)
 
 
 def role(source: ir.Value, facts: Facts) -> Role:
@@ -55,6 +59,10 @@ def _note(found: Role, node: ir.Node, index: int, facts: Facts) -> None:
             found.indexes.append(NodeView(node, facts)[0].dims[0])
         case "com.microsoft::EmbedLayerNormalization", 0 | 1:
             found.indexes.append(NodeView(node, facts)[2 + 2 * index].dims[0])
+        case "com.microsoft::GroupQueryAttention", 5 | 6:  # the last position, and the length
+            view = NodeView(node, facts)
+            past = view.input(3)
+            found.sum_of = [view[0].dims[1], past.dims[2] if past else 0, index - 6]
         case "Equal", _:
             other = NodeView(node, facts)[1 - index]
             if other.size == 1 and other.value is not None and other.value.dtype.kind in "iu":

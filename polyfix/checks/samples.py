@@ -118,6 +118,8 @@ class Sampler:
             low, high = (self._drawn % 2,) * 2 if is_scalar else (0, 1)
         elif use.indexes and flavour < 2:
             low, high = 0, max(0, min(_size_of(dim, shapes) for dim in use.indexes) - 1)
+        elif use.sum_of and flavour < 2:
+            low = high = sum(_size_of(dim, shapes) for dim in use.sum_of)
         elif use.compared_to and is_scalar and flavour < 2:
             choices = [*dict.fromkeys(use.compared_to), max(use.compared_to) // 2 or 1]
             low = high = choices[(self._drawn - 1) % len(choices)]

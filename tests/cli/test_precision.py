@@ -29,14 +29,10 @@ def errors():
     del RULES["roughly"]
 
 
-def test_a_last_bit_that_a_quantizer_amplifies_passes_and_is_reported(errors):
+def test_a_last_bit_that_a_quantizer_amplifies_fails_and_blames_no_rule(errors):
     errors["Abs"] = 2e-7
-    report = polyfix.fix(parse(QUANTIZED), **TIES).report
-    (check,) = (check for check in report.checks if check.name == "outputs")
-    assert report.ok
-    assert "stretch by stretch" in check.detail
-    assert "differs by up to 1 " in check.detail
-    assert report.outputs[0].max_error == 1
+    with pytest.raises(polyfix.VerificationError, match=r"(?s)differs by up to 1 .*No rule is at fault.*--no-verify"):
+        polyfix.fix(parse(QUANTIZED), **TIES)
 
 
 @pytest.mark.parametrize("operator", ["Abs", "Neg"])

@@ -32,6 +32,14 @@ def test_switches_take_both_sides():
     assert {feed["sr"].item() == 16000 for feed in drawn} == {feed["flag"].item() for feed in drawn} == {True, False}
 
 
+def test_the_lengths_of_grouped_attention_fit_its_cache():
+    text = """(float[1,S,16] q, float[1,1,P,16] past, int32[1] last, int32 total) => (float[1,S,16] y) {
+        y, k, v = com.microsoft.GroupQueryAttention<num_heads=1, kv_num_heads=1>(q, q, q, past, past, last, total)
+    }"""
+    for feed in feeds(text):
+        assert feed["total"] == feed["last"] + 1 == feed["q"].shape[1] + feed["past"].shape[2]
+
+
 def test_a_mask_constant_does_not_excuse_an_error_beside_it():
     want = np.float32([-3e38] * 9 + [1])
     assert difference(want, want + np.float32([0] * 9 + [0.01])).startswith("1 of 10 values differ; at [9]")
