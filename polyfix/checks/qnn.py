@@ -94,9 +94,9 @@ class _Trial:
             worst = max(worst, *(each.error for each in found))
             pairs = zip(self._work.model.graph.outputs, found, strict=True)
             if fault := next((f"for the output '{v.name}', {each.fault}" for v, each in pairs if each.fault), ""):
-                culprit, sound = self._trace(feed)
                 overall = max(map(overall_error, wanted, outputs))
-                if overall > _MOST_AMPLIFIED or not self._follows_from(sound, feed, outputs):
+                culprit, is_rounding = self._trace(feed, outputs if overall <= _MOST_AMPLIFIED else ())
+                if not is_rounding:
                     return self._wrong(culprit, fault)
                 worst, remark = max(worst, overall), f" The model itself amplifies FP16 rounding: {fault}."
         how = "the right shapes (the model is random)" if self._is_random else f"a relative error of {worst:.1e}"
@@ -138,13 +138,16 @@ class _Trial:
         check = Check("compiler", Outcome.FAILED, f"QNN HTP refuses it: {blockers[0].detail}")
         return Verdict(check, blockers, crashed=crashed)
 
-    def _trace(self, feed: Feed) -> tuple[ir.Node | None, Feed]:
-        """The node at which the simulator strays, and its values at the last cut before that, where they agree."""
-        sound: Feed = {}
+    def _trace(self, feed: Feed, final: Arrays = ()) -> tuple[ir.Node | None, bool]:
+        """The node at which the simulator strays, and whether rounding alone explains its `final` outputs.
+
+        It does if there is a cut at which the simulator's values are right, and from which those outputs follow.
+        """
+        is_rounding = False
 
         def differs(path: Path) -> bool:
-            nonlocal sound
-            if self._compile(path):
+            nonlocal is_rounding
+            if is_rounding or self._compile(path):
                 return False
             (wanted,) = self._on_cpu(path, [feed])
             try:
@@ -154,9 +157,11 @@ class _Trial:
             if any(found.fault for found in self._agreements(wanted, outputs, inner=True)):
                 return True
             sound = {port.name: array for port, array in zip(_load(path).graph.output, outputs, strict=True)}
+            is_rounding = bool(final) and self._follows_from(sound, feed, final)
             return False
 
-        return self._first(differs), sound
+        culprit = self._first(differs)
+        return culprit, is_rounding
 
     def _follows_from(self, values: Feed, feed: Feed, outputs: Arrays) -> bool:
         """Whether the CPU, going on from these inner values of the simulator's, arrives at the simulator's outputs."""
