@@ -44,7 +44,7 @@ class Rewriter:
             if self._has_last_resort():
                 self.work.last_resorts_allowed = True
                 self._exhaust()
-            if self.work.plugins.loaded and self._last.refused:
+            if self.work.plugins.loaded and (self._last.refused or self._with_profile.refused):
                 self.work.rewrites_exhausted = True
                 self._settle()
             self._stage(Stage.FINISH)
@@ -110,7 +110,7 @@ class Rewriter:
     def blockers(self) -> list[Blocker]:
         found = []
         has_defaults = any(value.is_initializer() for value in self.work.model.graph.inputs)
-        for node, refusals in self._last.refused.items():
+        for node, refusals in (self._last.refused | self._with_profile.refused).items():
             operator, plugins = graphs.operator(node), self.work.plugins
             is_call = node.op_identifier() in self.work.model.functions
             if plugins.match(node, is_call=is_call):

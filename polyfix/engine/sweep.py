@@ -28,7 +28,8 @@ class Sweep:
     """Visits nodes in the order of execution; a rewrite's new nodes are visited next, so rules chain.
 
     With `known`, the facts rest on the profile. Parsers do not see the profile, so what is refused is
-    then taken from the last sweep without it. With `relearn` off, the facts at hand are kept.
+    then taken from the last sweep without it, and from the limits that do see it.
+    With `relearn` off, the facts at hand are kept.
     """
 
     def __init__(
@@ -93,7 +94,7 @@ class Sweep:
 
     def _refusals(self, view: NodeView, *, provisional: bool = False) -> list[Refusal]:
         if self._known is not None:
-            return self._known.get(view.node, [])
+            return self._known.get(view.node) or self._work.limits.refusals(view, on_profile=True)
         return [] if provisional else self._work.limits.refusals(view)
 
     def _offer(self, view: NodeView, refusals: Sequence[Refusal], *, early: bool) -> list[ir.Node] | None:

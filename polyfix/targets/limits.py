@@ -34,6 +34,7 @@ class Limit:
     advice: str
     misread: bool
     like: tuple[Limit, ...] = ()
+    sees_profile: bool = False
 
     def versions(self, operator: str) -> str:
         return self.scope.get(operator, self.scope.get(ANY, ""))
@@ -55,6 +56,7 @@ def limit(
     advice: str = "",
     misread: bool = False,
     like: Iterable[Limit] = (),
+    sees_profile: bool = False,
 ) -> Callable[[Test], Limit]:
     """Declare a limit. The function's name is its name, and the docstring's first paragraph its cause in plain words.
 
@@ -62,6 +64,7 @@ def limit(
     string says what is wrong with this node. `on` gives the versions, unless a mapping gives them by
     operator. `error` is the compiler's own text, which users search for. With `misread`, the
     compiler builds the node and computes something else. A rule that cures one of `like` cures this too.
+    With `sees_profile`, the function is also asked with the facts that hold within the profile.
     """
 
     def register(test: Test) -> Limit:
@@ -72,7 +75,7 @@ def limit(
         if name in LIMITS:
             raise ValueError(f"There is already a limit named '{name}'")
         cause = " ".join((inspect.getdoc(test) or name).split("\n\n")[0].split())
-        LIMITS[name] = Limit(name, cause, scope, test, error, advice, misread, tuple(like))
+        LIMITS[name] = Limit(name, cause, scope, test, error, advice, misread, tuple(like), sees_profile)
         return LIMITS[name]
 
     return register
@@ -85,14 +88,14 @@ class Limits:
         self._target = target
         self._index: dict[str, list[Limit]] = {}
 
-    def refusals(self, view: NodeView) -> list[Refusal]:
+    def refusals(self, view: NodeView, *, on_profile: bool = False) -> list[Refusal]:
         operator = view.operator
         if operator not in self._index:
             self._index[operator] = [each for each in LIMITS.values() if self._target.within(each.versions(operator))]
         found = []
         for each in self._index[operator]:
             try:
-                answer = each.test(view)
+                answer = (each.sees_profile or not on_profile) and each.test(view)
             except Unknown:  # what cannot be proven to be over a limit is left to the compiler
                 continue
             if answer:
