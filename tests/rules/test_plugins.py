@@ -10,7 +10,7 @@ from polyfix.targets.plugins import Plugin
 
 LOADED = [Plugin(name) for name in OUR_PLUGINS]
 NMS = "(float[1,3000,4] boxes, float[1,50,3000] scores) => (int64[?,3] y)"
-SCATTER = "(float[50,2] x, int64[40000,{0}] i, float[40000,2] u) => (float[50,2] y)"
+SCATTER = "(float[500,2] x, int64[40000,{0}] i, float[40000,2] u) => (float[500,2] y)"
 PAST_BUDGET = {
     "nms": (
         "PolyfixNonMaxSuppression",
