@@ -155,9 +155,9 @@ def test_a_sum_beyond_24_bits_is_exact():
     assert check_node("MatMulInteger", [Live(a), b]).operators.count("MatMul") == 5
 
 
-def test_a_sum_of_unbounded_length_is_a_blocker():
-    inputs = [Live(np.zeros((2, 2), np.uint8), (0, 1))] * 2
-    assert "a profile can bound" in reasons("MatMulInteger", inputs)
+def test_a_sum_of_too_many_parts_is_a_blocker():
+    inputs = [Live(np.zeros(shape, np.uint8), ()) for shape in ((1, 70000), (70000, 1))]
+    assert "over 64 parts" in reasons("MatMulInteger", inputs)
 
 
 @seeded(30)
@@ -242,6 +242,26 @@ def test_averages_break_ties_as_the_original_does(name):
     x, grid = Live(d.codes(np.uint8, 2, 200, 4, 4), (0, 2)), [d.scales(), np.uint8(77)]
     settings = {"kernel_shape": [3, 2], "strides": [2, 1]} if name == "AveragePool" else {"channels_last": 0}
     check_node(f"com.microsoft::QLinear{name}", [x, *grid, *grid], steps=0, builds=True, **settings)
+
+
+@pytest.mark.parametrize("name", ["Add", "Mul"])
+def test_arithmetic_on_round_scales_breaks_ties_as_the_original_does(name):
+    d = Draws(0)
+    a, b = ([Live(d.codes(np.uint8, 50, 16)), np.float32(scale), np.uint8(77)] for scale in (0.01, 0.05))
+    check_node(f"com.microsoft::QLinear{name}", [*a, *b, np.float32(0.02), np.uint8(101)], steps=0)
+
+
+def test_softmax_counts_whole_steps_as_the_original_does():
+    x = [Live(Draws(0).codes(np.uint8, 50, 16)), np.float32(0.02), np.uint8(77)]
+    check_node("com.microsoft::QLinearSoftmax", [*x, np.float32(1 / 255), np.uint8(0)], steps=0, opset=13, axis=-1)
+
+
+def test_a_sum_of_unbounded_length_states_its_assumption():
+    d = Draws(0)
+    inputs = [Live(d.codes(np.uint8, 2, 40), (1,)), Live(d.codes(np.uint8, 40, 3)), np.uint8(3)]
+    (fix,) = (fix for fix in check_node("MatMulInteger", inputs, steps=0).fixes if fix.operator == "MatMulInteger")
+    assert (fix.rule, fix.grade) == ("assume-short-integer-sum", "exact under a stated assumption")
+    assert "1,024 terms" in fix.detail
 
 
 def test_dynamic_quantization_does_not_hide_nan():

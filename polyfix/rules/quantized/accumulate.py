@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from polyfix.authoring import Site, Tensor
+from polyfix.authoring import Grade, Site, Tensor
 from polyfix.facts import symbolic
 from polyfix.rules.contrib.products import CONV_SETTINGS
 from polyfix.rules.quantized import codes
@@ -38,6 +38,9 @@ def _parts(op: Site, w: Tensor, summed: Sequence[int], peak: int, is_centred: bo
     length, *window = (symbolic.bounds(w.shape[axis])[1] for axis in summed)
     step = _EXACT_IN_FLOAT // (peak * math.prod(window))
     if length <= step:
+        return [None]
+    if op.grade is Grade.ASSUMPTION and not isinstance(w.shape[summed[0]], int):
+        op.detail = f"assumes that it sums at most {step:,} terms; a longer sum can be rounded to 24 bits"
         return [None]
     if is_centred and (signed := _signed(w)) is not None:
         largest = int(np.abs(signed).sum(tuple(summed), np.int64).max(initial=0))

@@ -20,6 +20,7 @@ from polyfix.targets.tensorrt.types import INT32_MAX
 
 Optional = Tensor | None
 _MAX_SUMMED_SLICES = 16
+_AT_TIES = "A value at a rounding tie can move by one quantization step."
 _POOL_SETTINGS = ("auto_pad", "ceil_mode", "count_include_pad", "kernel_shape", "pads", "strides")
 
 
@@ -29,15 +30,30 @@ def _near(*names: str) -> Callable[[Any], Any]:
 
 
 def _quantized(op: Site, y: Tensor, scale: Tensor, zero: Optional) -> Tensor:
-    op.detail = "A value at a rounding tie can move by one quantization step."
+    op.detail = _AT_TIES
     return op.QuantizeLinear(y, scale, np.zeros((), op.outputs[0].dtype.numpy()) if zero is None else zero)
 
 
 @_near("QLinearAdd", "QLinearMul")
 def expand_qlinear_arithmetic(op: Site, *inputs: Tensor) -> Tensor:
-    """c = quantize(dequantize(a) + dequantize(b)), and the same for a product."""
-    a, b = op.DequantizeLinear(*inputs[:3]), op.DequantizeLinear(*inputs[3:6])
-    return _quantized(op, a + b if op.node.op_type == "QLinearAdd" else a * b, *padded(inputs[6:], 2))
+    """c = quantize(dequantize(a) + dequantize(b)), and the same for a product.
+
+    Where no INT8 kernel is to be kept, the steps are in ONNX Runtime's order, which decides most ties as it does.
+    """
+    a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = padded(inputs, 8)
+    is_sum, zeros = op.node.op_type == "QLinearAdd", [codes.zero_point(op, each) for each in (a_zero, b_zero, zero)]
+    if a.dtype == codes.INT8 and all(each is None for each in zeros):
+        a, b = op.DequantizeLinear(*inputs[:3]), op.DequantizeLinear(*inputs[3:6])
+        return _quantized(op, a + b if is_sum else a * b, scale, zero)
+    op.detail = _AT_TIES
+    p, q, r = (op.const(0.0) if each is None else each for each in zeros)
+    left, right = codes.codes(op, a), codes.codes(op, b)
+    if is_sum:
+        a_ratio, b_ratio = a_scale / scale, b_scale / scale
+        steps = left * a_ratio + (right * b_ratio + (r - (a_ratio * p + b_ratio * q)))
+    else:
+        steps = (left - p) * (right - q) * (a_scale * b_scale / scale) + r
+    return codes.saturate(op, steps, None, a.dtype)
 
 
 @_near("QLinearLeakyRelu", "QLinearSigmoid")
@@ -100,7 +116,10 @@ def expand_qlinear_global_pool(op: Site, *inputs: Tensor, channels_last: int) ->
 
 @_near("QLinearSoftmax")
 def expand_qlinear_softmax(op: Site, *inputs: Tensor, opset: int, axis: int = -1) -> Tensor:
-    """y = quantize(softmax(dequantize(x))), by the Softmax of the opset that the node names."""
+    """y = quantize(softmax(dequantize(x))), by the Softmax of the opset that the node names.
+
+    As in ONNX Runtime, the output's scale counts as 1 / floor(1 / scale).
+    """
     x = op.DequantizeLinear(*inputs[:3])
     if axis in (-1, x.rank - 1):
         y = op.Softmax(x, axis=-1)
@@ -110,7 +129,8 @@ def expand_qlinear_softmax(op: Site, *inputs: Tensor, opset: int, axis: int = -1
         perm = np.arange(x.rank)
         perm[[axis, -1]] = perm[[-1, axis]]
         y = op.Transpose(op.Softmax(op.Transpose(x, perm=perm.tolist()), axis=-1), perm=perm.tolist())
-    return _quantized(op, y, *padded(inputs[3:], 2))
+    scale, zero = padded(inputs[3:], 2)
+    return _quantized(op, y, op.const(1 / np.floor(1 / scale.constant)), zero)
 
 
 @_near("QLinearConcat")

@@ -40,6 +40,17 @@ def expand_qlinear_matmul(op: Site, *inputs: Tensor) -> Tensor:
     return codes.requantize(op, steps, y_zero, y_zero.dtype)
 
 
+@rule("MatMulInteger", "QLinearMatMul", cures=missing_operator, grade=Grade.ASSUMPTION, last_resort=True)
+def assume_short_integer_sum(op: Site, *inputs: Tensor) -> Tensor:
+    """An integer product along a dynamic length, such as attention's, as one INT8 MatMul.
+
+    It is exact up to 1,024 terms, and beyond wherever a sum stays under 2**24. A profile makes it exact.
+    """
+    op.grade = Grade.ASSUMPTION
+    is_plain = op.view.operator == "MatMulInteger"
+    return accumulate.matmul(op, *padded(inputs, 4)) if is_plain else expand_qlinear_matmul(op, *inputs)
+
+
 @rule("QLinearConv", cures=missing_operator, order=-20)
 def expand_qlinear_conv(op: Site, *inputs: Tensor) -> Tensor:
     """y = quantize((ConvInteger(x, w) + bias) * (x_scale * w_scale / y_scale)), rounded once as the original is."""
