@@ -1,0 +1,41 @@
+from dice import Fixed, Static, check, drawn, one_node
+from harness import Case, rule_tests
+
+CONV = "(float[B,2,4,4,4,4] x, float[3,2,2,2,2,2] w) => (float[B,3,3,3,3,3] y) { y = Conv(x, w) }"
+VOLUME = "(float[B,2,4,4,4] x, float[3,2,2,2,2] w) => (float[B,3,3,3,3] y) { y = Conv(x, w) }"
+TRANSPOSED = """(float[B,1,%s,4] x) => (float[B,1,%d,9] y) <float[1,1,3,3] w = {1,2,3,4,5,6,7,8,9}> {
+    y = ConvTranspose<strides=[2,2], output_shape=[%d,9]>(x, w) }"""
+TOP = {"scopes": ["top"]}
+
+CASES = [
+    Case("fold-conv-axis", CONV, VOLUME, **TOP),
+    Case("crop-to-output-shape", TRANSPOSED % (4, 8, 8), TRANSPOSED % (4, 7, 7), id="odd", **TOP),
+    Case(
+        "crop-to-output-shape",
+        TRANSPOSED % ("H", 8, 8),
+        {"text": TRANSPOSED % (3, 8, 8), "options": {}},
+        id="dynamic",
+        options={"profile": {"x": [[1, 1, 3, 4], [2, 1, 4, 4], [2, 1, 6, 4]]}},
+        **TOP,
+    ),
+]
+test_rule = rule_tests(CASES)
+
+
+@drawn(6)
+def test_conv_of_four_axes(dice):
+    group = dice.number(1, 2)
+    x, w = dice.floats([2, 2 * group, *dice.numbers(3, 5, 4)]), dice.floats([2 * group, 2, *dice.numbers(1, 2, 4)])
+    padding = dice.pick({"pads": dice.numbers(0, 1, 8), "dilations": dice.numbers(1, 2, 4)}, {"auto_pad": "SAME_LOWER"})
+    inputs = [Static(x, dice.pick(1, 0)), Fixed(w), dice.pick(None, Fixed(dice.floats([2 * group])))]
+    check("fold-conv-axis", *one_node("Conv", inputs, group=group, strides=dice.numbers(1, 2, 4), **padding))
+
+
+@drawn(10)
+def test_output_shape(dice):
+    x, strides = dice.floats([1, 2, 4, 5]), [3, dice.number(2, 3)]
+    auto_pad = dice.pick("NOTSET", "SAME_UPPER", "SAME_LOWER")
+    wanted = [3 * strides[0] + 2, 4 * strides[1] + dice.number(0, 4)]
+    inputs = [Static(x, dice.pick(1, 4)), Fixed(dice.floats([2, 3, 3, 3])), Fixed(dice.floats([3]))]
+    model, feed = one_node("ConvTranspose", inputs, strides=strides, output_shape=wanted, auto_pad=auto_pad)
+    check("crop-to-output-shape", model, feed)
