@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
+import onnx_ir as ir
 
 from polyfix.authoring import Site, Tensor, rule
-from polyfix.targets.tensorrt import faults
+from polyfix.facts.control_flow import branches
+from polyfix.targets.tensorrt import faults, sizes
+from polyfix.targets.tensorrt.conditionals import branch_facts
 
 
 @rule("Add", "Sub", cures=faults.number_added_to_conv)
@@ -24,3 +29,40 @@ def count_range_in_integers(op: Site, start: Tensor, limit: Tensor) -> Tensor:
     cast = limit.made_by("Cast")
     assert cast is not None
     return op.Range(op.const(0), op.tensor(cast.input_value(0)), op.const(1)).cast(limit.dtype)
+
+
+@rule(*sizes.SIZED_BY_NUMBERS, cures=sizes.size_from_unfit_input)
+def compute_size_on_device(op: Site, *xs: Tensor | None) -> list[Tensor]:
+    """Passes the size through a CumSum of one element, which changes nothing and which the host does not compute.
+
+    The engine then learns the size as it runs.
+    """
+    sizing = sizes.sizing_inputs(op.view)
+    return op.same(*(_on_device(op, op.tensor(sizing[at])) if at in sizing else x for at, x in enumerate(xs)))
+
+
+def _on_device(op: Site, size: Tensor) -> Tensor:
+    """Of a list of sizes, the others stay known before the run."""
+    if sizes.unfit_input(size.value, op.facts) is None:
+        return size
+    if parts := size.made_by("Concat"):
+        return op.redo(parts, *(_on_device(op, op.tensor(x)) for x in parts.node.inputs))[0]
+    return op.Squeeze(op.CumSum(op.Unsqueeze(size, axes=[0]), op.const(0)), axes=[0])
+
+
+@rule("If", cures=faults.branches_partly_share_shape, order=10)
+def return_branches_flat(op: Site, condition: Tensor) -> list[Tensor]:
+    """Returns an output as a vector, and reshapes it after the If to the sizes that the condition selects."""
+    pairs, flat = branch_facts(op.view), faults.partly_shared_outputs(op.view)
+
+    def flattened(body: ir.Graph) -> list[Tensor]:
+        return [op.Reshape(x, [-1]) if at in flat else x for at, x in enumerate(op.inline(body))]
+
+    then, otherwise = (op.graph(functools.partial(flattened, body)) for body in branches(op.node))
+    results = op.If(condition, then_branch=then, else_branch=otherwise, outputs=len(pairs))
+    is_then = op.Reshape(condition, [1])
+    for at in flat:
+        both = zip(*(fact.dims for fact in pairs[at]), strict=True)
+        dims = [m if m == n else op.Where(is_then, op.dims([m]), op.dims([n])) for m, n in both]
+        results[at] = op.Reshape(results[at], dims, allowzero=1)
+    return results

@@ -7,7 +7,9 @@ import onnx_ir as ir
 
 from polyfix import graphs
 from polyfix.facts import Facts, NodeView, symbolic
+from polyfix.facts.control_flow import decided
 from polyfix.targets.limits import limit
+from polyfix.targets.tensorrt.conditionals import branch_facts, sizes_differ
 
 
 def _producer(value: ir.Value | None, facts: Facts, *operators: str) -> NodeView | None:
@@ -54,3 +56,25 @@ def float_range_of_data_size(node: NodeView) -> bool:
     if cast is None or node[1].dtype != ir.DataType.FLOAT or cast[0].dtype != ir.DataType.INT64:
         return False
     return bool(node[0].value == 0 and node[2].value == 1) and not symbolic.is_formula(cast[0].items()[0])
+
+
+def partly_shared_outputs(node: NodeView) -> list[int]:
+    """The outputs of an If whose branches have one dynamic dimension in common, by name too, and differ in another."""
+    return [
+        at
+        for at, (a, b) in enumerate(branch_facts(node))
+        if sizes_differ(a, b)
+        and all(map(symbolic.is_formula, (*a.dims, *b.dims)))
+        and any(not isinstance(m, int) and str(m) == str(n) for m, n in zip(a.dims, b.dims, strict=True))
+    ]
+
+
+@limit(
+    "If",
+    on="rtx",
+    error="CHECK(static_cast<size_t>(i) < op->input_size()) failed",
+    advice="Give both branches' outputs the same shape.",
+)
+def branches_partly_share_shape(node: NodeView) -> bool:
+    """The branches of an If cannot give an output that shares one dynamic dimension and differs in another."""
+    return decided(node[0]) is None and bool(partly_shared_outputs(node))

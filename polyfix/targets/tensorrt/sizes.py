@@ -7,8 +7,11 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from polyfix import graphs
-from polyfix.facts import Facts, NodeView
-from polyfix.targets.limits import limit
+from polyfix.facts import Facts, NodeView, symbolic
+from polyfix.facts.operators.contraction import REDUCTIONS
+from polyfix.facts.operators.elementwise import POINTWISE
+from polyfix.facts.origins import how_to_settle
+from polyfix.targets.limits import Finding, limit
 
 # operator: the inputs whose values set the size of its output
 _SIZING = {
@@ -23,6 +26,17 @@ _SIZING = {
     "Tile": (1,),
     "TopK": (1,),
 }
+SIZED_BY_NUMBERS = [operator for operator in _SIZING if operator not in ("Compress", "NonZero")]
+
+# What the builder computes on the host, where a size needs it and all shapes are static.
+_ON_HOST = {
+    *POINTWISE,
+    *REDUCTIONS,
+    *("Abs", "Add", "And", "Cast", "Clip", "Concat", "Div", "Equal", "Expand", "Flatten", "Gather", "Greater"),
+    *("GreaterOrEqual", "Identity", "Less", "LessOrEqual", "MatMul", "Max", "Min", "Mod", "Mul", "Neg", "Not", "Or"),
+    *("Pow", "Reshape", "Slice", "Split", "Squeeze", "Sub", "Sum", "Transpose", "Unsqueeze", "Where", "Xor"),
+}
+_MAX_HOST_ELEMENTS = 64
 
 
 def _sizing_values(node: ir.Node, facts: Facts) -> Iterator[ir.Value]:
@@ -45,6 +59,54 @@ def is_sized_by_iteration(node: ir.Node, facts: Facts) -> bool:
     if node.graph is main:
         return False
     return any(value.is_graph_input() and value.graph is not main for value in _sizing_values(node, facts))
+
+
+def unfit_input(size: ir.Value | None, facts: Facts) -> ir.Value | None:
+    """An input of the model that the builder would need on the host for this size, and cannot have there."""
+    pending, seen = [size], set()
+    while pending:
+        value = pending.pop()
+        if value is None or value in seen or (fact := facts[value]).is_constant or fact.size is None:
+            continue
+        seen.add(value)
+        if fact.is_informative and all(item is not None and symbolic.is_formula(item) for item in fact.items()):
+            continue
+        if (producer := value.producer()) is not None:
+            if graphs.operator(producer) in _ON_HOST and all(
+                not x or facts[x].size is not None for x in producer.inputs
+            ):
+                pending += producer.inputs
+        elif value.graph is facts.model.graph:
+            is_index = fact.dtype in (ir.DataType.INT32, ir.DataType.INT64)
+            if not is_index or fact.size > _MAX_HOST_ELEMENTS:
+                return value
+    return None
+
+
+def sizing_inputs(node: NodeView) -> dict[int, ir.Value]:
+    inputs = {at: node.input_value(at) for at in _SIZING[node.operator]}
+    return {at: value for at, value in inputs.items() if value is not None}
+
+
+_NOT_A_SHAPE_TENSOR = (
+    "is a shape tensor and must have type Int32 or Int64 / Assertion !isInFlight(p.second.symbolicRep) failed"
+)
+
+
+@limit(*SIZED_BY_NUMBERS, on="trt>=10 rtx", error=_NOT_A_SHAPE_TENSOR, advice="Pass the size as an INT64 input.")
+def size_from_unfit_input(node: NodeView) -> str | None:
+    """An input from which plain arithmetic computes a size must be at most 64 integers."""
+    sources = (unfit_input(value, node.facts) for value in sizing_inputs(node).values())
+    return next((f"It is computed from '{source.name}'." for source in sources if source is not None), None)
+
+
+@limit("Resize", on="trt>=10 rtx", error=_NOT_A_SHAPE_TENSOR)
+def scales_from_unfit_input(node: NodeView) -> Finding | None:
+    """The scales of Resize cannot be computed from a float input."""
+    scales = node.input_value("scales")
+    if scales is None or (source := unfit_input(scales, node.facts)) is None:
+        return None
+    return Finding(f"They are computed from '{source.name}'.", how_to_settle(scales, node.facts))
 
 
 @limit(
