@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from polyfix.authoring import Site, Tensor, rule
-from polyfix.facts import symbolic
+from polyfix.facts import Fact, symbolic
 from polyfix.facts.control_flow import behind_identities, branches
 from polyfix.rules.support import sequences
 from polyfix.rules.support.blocks import INT64
@@ -67,6 +67,20 @@ def map_each_element(op: Site, *xs: Tensor, body: ir.Graph) -> list[Tensor]:
     require_few_copies(op, body, len(lists[0]))
     rows = zip(*(each or [x] * len(lists[0]) for x, each in zip(xs, lists, strict=True)), strict=True)
     return [op.SequenceConstruct(*column) for column in zip(*(op.inline(body, *row) for row in rows), strict=True)]
+
+
+@rule("SequenceMap", cures=missing_operator, order=1)
+def map_in_loop(op: Site, *xs: Tensor, body: ir.Graph) -> list[Tensor]:
+    """A Loop that appends the body's results to lists, for a sequence of any length."""
+    trips = op.dims(sequences.length(sequences.runs_of(op, xs[0])))
+    starts = [op.SequenceEmpty(dtype=op.tensor(value).dtype) for value in body.outputs]
+
+    def step(number: Tensor, going: Tensor, *lists: Tensor) -> list[Tensor]:
+        results = op.inline(body, *(x if x.fact.container is None else op.SequenceAt(x, number) for x in xs))
+        return [going, *map(op.SequenceInsert, lists, results)]
+
+    steps = op.graph(step, Fact(INT64, ()), Fact(ir.DataType.BOOL, ()), *(start.fact for start in starts))
+    return op.Loop(trips, op.const(True), *starts, body=steps, outputs=len(starts))
 
 
 def _content(op: Site, optional: Tensor | None) -> Tensor | None:

@@ -33,6 +33,7 @@ PLAIN = looping("b = Neg(a)")
 DOUBLING = "e = Abs(a) f = Add(e, half) b = Add(f, e) top = ReduceMax<keepdims=0>(b) going = Less(top, ten)"
 PREFIX = "next = Add(here, second) part = Slice(x, first, next, first)"
 GROWING = "mean = ReduceMean(a, first) piece = Gather(x, here) new = Add(mean, piece) b = Concat<axis=0>(a, new)"
+NEWEST = "piece = Gather(x, here) top = Gather(a, first) new = Add(top, piece) pair = Concat<axis=0>(new, top)"
 WINDOW = "next = Add(here, second) part = Slice(x, here, next, first) b = Add(a, part)"
 SIGN = "total = ReduceSum<keepdims=0>(a) big = Greater(total, half)"
 
@@ -138,6 +139,14 @@ CASES = [
         **TOP,
     ),
     Case("preallocate-carried-value", looping(GROWING), PLAIN, **NESTED),
+    Case("carry-reversed", looping(GROWING.replace("(a, new)", "(new, a)")), looping(GROWING), **TOP),
+    Case(
+        "carry-reversed",
+        looping(f"{NEWEST} b = Concat<axis=0>(pair, piece, a)", start="x"),
+        PLAIN,
+        id="several",
+        **TOP,
+    ),
     Case("pad-varying-sizes", looping(f"{PREFIX} b = ReduceMax(part, first)"), PLAIN, **NESTED),
     Case(
         "slice-inside-branches",

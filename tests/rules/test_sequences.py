@@ -48,6 +48,14 @@ CASES = [
         PLAIN,
         **QUICK,
     ),
+    Case(
+        "map-in-loop",
+        """(float[B,6] x) => (float[B,6] y) { s = SplitToSequence<keepdims=0>(x)
+            t = SequenceMap(s) <body = f (float[6] a) => (float[6] c) { c = Softmax(a) }>
+            y = ConcatFromSequence<axis=0, new_axis=1>(t) }""",
+        PLAIN,
+        scopes=["top"],
+    ),
     Case("unwrap-optional", graph("o = Optional(x) v = OptionalGetElement(o) y = Neg(v)"), PLAIN, builds=["top"]),
     Case(
         "return-elements",

@@ -158,6 +158,38 @@ def preallocate_carried_value(op: Site, trips: Tensor | None, *, body: ir.Graph)
     return results
 
 
+@rule("Loop", cures=carried_shape_changes)
+def carry_reversed(op: Site, trips: Tensor | None, *, body: ir.Graph) -> list[Tensor] | None:
+    """Carries a value that Concat extends at its front in reverse, for `preallocate-carried-value`."""
+    for at, (before, after) in enumerate(zip(body.inputs[2:], body.outputs[1:], strict=False)):
+        concat = op.tensor(behind_identities(after)).made_by("Concat")
+        if concat is not None and concat.node.inputs[-1] is before and not is_extended(before, after):
+            op.require(has_trip_count(op.view), "nothing bounds the number of iterations")
+            return _reversing(op, trips, at, normal_axis(concat.attr("axis"), concat[0].rank))
+    return None
+
+
+def _reversing(op: Site, trips: Tensor | None, at: int, axis: int) -> list[Tensor]:
+    def flipped(x: Tensor) -> Tensor:
+        if x.shape[axis] == 1:
+            return x
+        length = op.Gather(op.Shape(x), op.const(axis))
+        return op.Gather(x, length - 1 - positions(op, length), axis=axis)
+
+    def step(number: Tensor, going: Tensor, *carried: Tensor) -> list[Tensor]:
+        inputs = [*carried[:at], flipped(carried[at]), *carried[at + 1 :]]
+        condition, *results = op.inline(op.view.attr("body"), number, going, *inputs)
+        *new, _ = behind_identities(results[at].value).producer().inputs  # type: ignore[union-attr]
+        results[at] = op.Concat(carried[at], *(flipped(op.tensor(x)) for x in reversed(new)), axis=axis)
+        return [condition, *results]
+
+    state = state_of(op)
+    state[at] = flipped(state[at][0]), state[at][1]
+    results = loop(op, trips, state, step)
+    results[at] = flipped(results[at])
+    return results
+
+
 @rule("Loop", cures=carried_shape_changes, order=1)
 def peel_first_iteration(op: Site, trips: Tensor | None, *, body: ir.Graph) -> list[Tensor]:
     """Runs the first iteration before the Loop, where only that one changes a carried value's shape by broadcasting.
