@@ -8,6 +8,7 @@ from polyfix.authoring import Grade, Site, Tensor, rule
 from polyfix.facts import Dim
 from polyfix.facts.view import normal_axis
 from polyfix.rules.support.blocks import FLOAT, INT64, gather_windows, is_inside, positions, unsqueeze, widened
+from polyfix.rules.support.interpolation import cubic_weight
 from polyfix.targets.tensorrt.modes import resize_coordinates, resize_mode, resize_mode_ignored, resize_outer_axes
 
 
@@ -131,14 +132,8 @@ def _taps(op: Site, axis: _Axis, source: Tensor, size: Dim) -> tuple[Tensor, Ten
     source = op.Unsqueeze(source, axes=[1])
     index = op.Floor(source).cast(INT64) + (positions(op, reach * 2) - reach + 1)
     distance = op.Abs((index.cast(FLOAT) - source) * squeeze)
-    weights = _cubic(op, distance, op.view.attr("cubic_coeff_a")) if is_cubic else op.Relu(1 - distance)
+    weights = cubic_weight(op, distance, op.view.attr("cubic_coeff_a")) if is_cubic else op.Relu(1 - distance)
     if op.view.attr("exclude_outside"):
         weights = op.Where(is_inside(index, size), weights, 0)
     total = op.ReduceSum(weights, axes=[1])
     return index, weights / op.Where(op.Equal(total, 0), 1, total)
-
-
-def _cubic(op: Site, distance: Tensor, a: float) -> Tensor:
-    near = (distance * (a + 2) - (a + 3)) * distance * distance + 1
-    far = (((distance - 5) * distance + 8) * distance - 4) * a
-    return op.Where(distance < 1, near, op.Where(distance < 2, far, 0))

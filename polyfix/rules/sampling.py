@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -16,30 +17,56 @@ from polyfix.rules.support.blocks import (
     unsqueeze,
     widened,
 )
-from polyfix.rules.support.interpolation import interpolate
+from polyfix.rules.support.interpolation import cubic_weight, interpolate
 from polyfix.rules.windows import windows
+from polyfix.targets.tensorrt.misread import grid_sample_mode_name
 from polyfix.targets.tensorrt.modes import deform_conv_form, grid_sample_rank, grid_sample_volume
 from polyfix.targets.tensorrt.operators import missing_operator
 
 
 @rule("GridSample", cures=[grid_sample_volume, grid_sample_rank], grade=Grade.ROUNDING, tolerance=1e-4)
-def grid_sample_by_gather(
-    op: Site, x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align_corners: int
-) -> Tensor:
+def grid_sample_by_gather(op: Site, x: Tensor, grid: Tensor, *, mode: str) -> Tensor:
     """Gathers the corners around each point and blends them. Linear or nearest, on at most four spatial axes."""
     op.require("cubic" not in mode, "it does not interpolate cubically")
     op.require(mode == "nearest" or x.dtype.is_floating_point(), "runtimes round interpolated integers differently")
-    coordinates, points = [], widened(grid)
-    for axis, size in enumerate(x.shape[2:]):
-        unit, length = op.Gather(points, op.const(x.rank - 3 - axis), axis=x.rank - 1), op.dims(size).cast(points.dtype)
-        place = (unit + 1) / 2 * (length - 1) if align_corners else ((unit + 1) * length - 1) / 2
-        if padding_mode == "reflection":
-            start, span = (0, op.Max(length - 1, 1)) if align_corners else (-0.5, length)
-            away = op.Abs(place - start)
-            place = span - op.Abs(away - op.Floor(away / (2 * span)) * (2 * span) - span) + start
-        coordinates.append(place if padding_mode == "zeros" else clamp(op, place, 0, length - 1))
+    coordinates = [_padded(op, place, length) for place, length in _places(op, x, grid)]
     y = interpolate(op, x, positions(op, x.shape[0], after=x.rank - 2), coordinates, nearest=mode == "nearest")
     return move_axis(op, y, -1, 1).cast(x.dtype)
+
+
+@rule("GridSample", cures=grid_sample_mode_name, grade=Grade.ROUNDING, tolerance=1e-4, last_resort=True)
+def cubic_grid_sample_by_gather(op: Site, x: Tensor, grid: Tensor, *, mode: str) -> Tensor | None:
+    """Gathers the 16 pixels around each point and blends them, in a model that cannot move down to opset 19."""
+    if mode != "cubic":
+        return None
+    op.require(x.rank == 4 and x.dtype.is_floating_point(), "it interpolates only images of floats cubically")
+    taps, weights = [], []
+    for (place, length), axes in zip(_places(op, x, grid), ([4], [3]), strict=True):
+        place = unsqueeze(op, place, after=1)
+        around = op.Floor(place) + np.arange(-1, 3)
+        taps.append(op.Unsqueeze(_padded(op, around, length), axes=axes))
+        weights.append(op.Unsqueeze(cubic_weight(op, op.Abs(around - place), -0.75), axes=axes))
+    pixels = interpolate(op, x, positions(op, x.shape[0], after=4), taps, nearest=True)
+    terms = pixels * unsqueeze(op, weights[0] * weights[1], after=1).cast(pixels.dtype)
+    return move_axis(op, op.ReduceSum(terms, axes=[3, 4], keepdims=0), -1, 1).cast(x.dtype)
+
+
+def _places(op: Site, x: Tensor, grid: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """For each spatial axis, the points' coordinates in pixels, and its length."""
+    points = widened(grid)
+    for axis, size in enumerate(x.shape[2:]):
+        unit, length = op.Gather(points, op.const(x.rank - 3 - axis), axis=x.rank - 1), op.dims(size).cast(points.dtype)
+        yield (unit + 1) / 2 * (length - 1) if op.view.attr("align_corners") else ((unit + 1) * length - 1) / 2, length
+
+
+def _padded(op: Site, place: Tensor, length: Tensor) -> Tensor:
+    """Where `padding_mode` takes a coordinate."""
+    mode = op.view.attr("padding_mode")
+    if mode == "reflection":
+        start, span = (0, op.Max(length - 1, 1)) if op.view.attr("align_corners") else (-0.5, length)
+        away = op.Abs(place - start)
+        place = span - op.Abs(away - op.Floor(away / (2 * span)) * (2 * span) - span) + start
+    return place if mode == "zeros" else clamp(op, place, 0, length - 1)
 
 
 @rule("AffineGrid", cures=missing_operator, grade=Grade.ROUNDING, tolerance=1e-5)

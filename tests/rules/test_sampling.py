@@ -52,3 +52,13 @@ def test_deform_conv(dice):
     inputs += [dice.floats([2, taps, *places])] * dice.number(0, 1)
     attributes = {"strides": strides, "dilations": dilations, "pads": pads, "offset_group": offset_group}
     check("deform-conv-by-gather", *one_node("DeformConv", inputs, group=group, **attributes))
+
+
+@drawn(8)
+def test_cubic_grid_sample_beside_an_operator_of_opset_20(dice):
+    x, grid = dice.floats([2, 2, *dice.numbers(2, 5, 2)]), dice.floats([2, *dice.numbers(1, 3, 2), 2], -2, 2)
+    attributes = {"padding_mode": dice.pick("zeros", "border", "reflection"), "align_corners": dice.number(0, 1)}
+    model, feed = one_node("GridSample", [x, grid], mode="cubic", **attributes)
+    model.graph.node[0].output[0] = "sampled"
+    model.graph.node.add(op_type="Gelu", input=["sampled"], output=["y0"])
+    check("cubic-grid-sample-by-gather", model, feed, target="trt10.8")

@@ -23,6 +23,12 @@ from polyfix.rules.support.blocks import (
 MAX_SPATIAL_AXES = 4
 
 
+def cubic_weight(op: Site, distance: Tensor, a: float) -> Tensor:
+    near = (distance * (a + 2) - (a + 3)) * distance * distance + 1
+    far = (((distance - 5) * distance + 8) * distance - 4) * a
+    return op.Where(distance < 1, near, op.Where(distance < 2, far, 0))
+
+
 def neighbours(
     op: Site, x: Tensor, image: Tensor, coordinates: Sequence[Tensor], *, nearest: bool = False
 ) -> Iterator[Tensor]:
