@@ -15,6 +15,7 @@ from polyfix.facts.operators.contraction import REDUCTIONS
 from polyfix.facts.symbolic import INT64_MAX
 from polyfix.rules.opsets import move_to
 from polyfix.targets.tensorrt import misread
+from polyfix.targets.tensorrt.modes import reduce_of_scalar
 
 _BICUBIC_OPSET = 19
 
@@ -62,7 +63,7 @@ def _summands(op: Site, x: Tensor) -> Tensor:
     return op.Abs(x) if op.view.operator == "ReduceL1" else x * x
 
 
-@rule(*REDUCTIONS, cures=misread.reduce_noop_ignored, order=-10)
+@rule(*REDUCTIONS, cures=[misread.reduce_noop_ignored, reduce_of_scalar], order=-10)
 def drop_noop_reduction(op: Site, x: Tensor) -> Tensor:
     """A reduction over no axis is its elementwise part: x, |x|, x * x or log(x)."""
     match op.view.operator:

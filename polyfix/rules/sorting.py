@@ -1,4 +1,4 @@
-"""TopK of any size, ArgMax of a vector, and Unique."""
+"""TopK of any size, ArgMax and Softmax of a vector, and Unique."""
 
 from __future__ import annotations
 
@@ -17,8 +17,7 @@ from polyfix.rules.support.blocks import (
     widened,
     within_budget,
 )
-from polyfix.targets.limits import TENSORRT
-from polyfix.targets.tensorrt.modes import MAX_TOP_K, arg_max_of_vector, top_k_too_large
+from polyfix.targets.tensorrt.modes import MAX_TOP_K, arg_max_of_vector, softmax_of_vector, top_k_too_large
 from polyfix.targets.tensorrt.operators import missing_operator
 
 MAX_SORTED = 8 * MAX_TOP_K
@@ -27,34 +26,24 @@ MAX_COMPARISONS = 2**26
 INT32 = ir.DataType.INT32
 
 
-def _k(op: Site) -> Dim:
-    return (op.view.formulas("K") or [op.view.attr("k")])[0]
-
-
 @rule("TopK", cures=top_k_too_large)
 def top_k_in_rounds(op: Site, x: Tensor, *, axis: int, largest: int = 1) -> list[Tensor]:
     """Takes the best 3,840 elements, removes them, and repeats.
 
-    They are removed and not masked, so infinities and ties keep their order. K is at most 30,720.
+    They are removed and not masked, so infinities and ties keep their order. K is at most 30,720, and may be dynamic.
     """
-    values, indices = top_k(op, move_axis(op, x, axis, -1), _k(op), largest=largest)
+    (k,) = op.view.formulas("K") or [op.view.attr("k")]
+    values, indices = top_k(op, move_axis(op, x, axis, -1), k, largest=largest)
     return [move_axis(op, values, -1, axis), move_axis(op, indices, -1, axis)]
-
-
-@rule("TopK", error=top_k_too_large.error)
-def dynamic_top_k_in_rounds(op: Site, x: Tensor, *, axis: int, largest: int = 1) -> list[Tensor] | None:
-    """As `top-k-in-rounds`, for a dynamic K that can pass 3,840 and is provably at most 30,720."""
-    least, most = symbolic.bounds(_k(op))
-    if not (op.target.within(TENSORRT) and least <= MAX_TOP_K < most <= MAX_SORTED):
-        return None
-    return top_k_in_rounds(op, x, axis=axis, largest=largest)
 
 
 def top_k(op: Builder, x: Tensor, k: Dim, *, largest: int) -> tuple[Tensor, Tensor]:
     """Along the last axis. Where a dynamic K runs out early, each later round takes one element, which is cut off."""
     most = within_budget(op, k, MAX_SORTED, "sorted elements")
     if most <= MAX_TOP_K:
-        return op.TopK(x, [k], axis=-1, largest=largest, outputs=2)
+        return op.TopK(
+            x, [k] if isinstance(k, int) else op.Min(op.dims([k]), MAX_TOP_K), axis=-1, largest=largest, outputs=2
+        )
     last, wanted = x.rank - 1, op.dims([k])
     rest, origin, found = x, _places(op, x), []
     for done in range(0, most, MAX_TOP_K):
@@ -89,6 +78,12 @@ def arg_max_of_row(op: Site, x: Tensor) -> Tensor:
     """Searches a vector as a matrix of one row."""
     (found,) = op.same(op.Unsqueeze(x, axes=[0]), axis=1)
     return op.Squeeze(found, axes=[0])
+
+
+@rule("LogSoftmax", "Softmax", cures=softmax_of_vector)
+def softmax_of_row(op: Site, x: Tensor) -> Tensor:
+    """Normalizes a vector as a matrix of one row."""
+    return arg_max_of_row(op, x)
 
 
 def compact(op: Builder, slots: Tensor, is_kept: Tensor, length: Dim) -> Tensor:

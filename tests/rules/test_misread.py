@@ -29,6 +29,13 @@ CASES = [
     ),
     Case(
         "drop-noop-reduction",
+        "(float x) => (float y) { y = ReduceL1(x) }",
+        "(float[1] x) => (float[1] y) { y = ReduceL1(x) }",
+        id="scalar",
+        **TOP,
+    ),
+    Case(
+        "drop-noop-reduction",
         "(float[B,4] x) => (float[B,4] y) { y = ReduceSum<noop_with_empty_axes=1>(x) }",
         RTX,
         target="trt8.6",

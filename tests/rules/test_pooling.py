@@ -2,7 +2,7 @@ from functools import partial
 
 import numpy as np
 from dice import TARGETS, Fixed, Static, check, declined, drawn, one_node
-from harness import Case, rule_tests
+from harness import Case, rewrite, rule_tests
 
 Case = partial(Case, builds=["top"])
 
@@ -99,3 +99,12 @@ def test_col2im(dice):
     x = dice.floats([2, 2 * block.prod(), np.prod(room // attributes["strides"] + 1)])
     image = dice.pick(Fixed, Static)(np.array(sizes))
     check("col2im-by-gather", *one_node("Col2Im", [x, image, Fixed(block)], **attributes), reference=True)
+
+
+def test_pads_as_large_as_the_kernel_are_a_blocker():
+    def blockers(**attributes):
+        model, _ = one_node("AveragePool", [np.zeros([1, 1, 5, 5], np.float32)], kernel_shape=[2, 3], **attributes)
+        return [blocker.operator for blocker in rewrite(model).blockers]
+
+    assert blockers(pads=[0, 0, 2, 0]) == ["AveragePool"]
+    assert blockers(pads=[0, 0, 2, 0], count_include_pad=1) == blockers(pads=[1, 2, 1, 2]) == []

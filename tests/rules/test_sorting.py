@@ -3,7 +3,7 @@ from functools import partial
 import numpy as np
 import pytest
 from dice import Fixed, Static, check, declined, drawn, one_node
-from harness import Case, assert_same_outputs, parse, rewrite, rule_tests
+from harness import Case, assert_same_outputs, parse, rewrite, rtx_errors, rule_tests, sample_feeds
 
 Case = partial(Case, builds=["top"])
 
@@ -17,14 +17,13 @@ CASES = [
         "(float[N] x) => (int64 y) { y = ArgMax<keepdims=0, select_last_index=1>(x) }",
         "(float[N,2] x) => (int64[2] y) { y = ArgMax<keepdims=0>(x) }",
     ),
-    Case("top-k-in-rounds", TOP.format(4000, 3841), TOP.format(4000, 3840)),
     Case(
-        "dynamic-top-k-in-rounds",
-        SORT,
-        {"options": {"profile": {"x": [[1], [9], [3840]]}}},
-        options={"profile": {"x": [[1], [3840], [4000]]}},
-        scopes=["top", "function"],
+        "softmax-of-row",
+        "(float[N] x) => (float[N] y) { y = LogSoftmax<axis=0>(x) }",
+        {"opset": 12},
+        scopes=["top", "loop"],
     ),
+    Case("top-k-in-rounds", TOP.format(4000, 3841), TOP.format(4000, 3840)),
     Case(
         "unique-by-comparison",
         UNIQUE,
@@ -66,10 +65,36 @@ def test_tensorrt_8_takes_the_number_of_results_from_non_zero():
     assert_same_outputs(model, result.model, [feed])
 
 
+def test_dynamic_k_that_the_profile_lets_pass_the_limit():
+    result = rewrite(parse(SORT), profile={"x": [[1], [3840], [4000]]})
+    sampler, feeds = sample_feeds(result.work)
+    assert "top-k-in-rounds" in result.rules
+    assert_same_outputs(parse(SORT), result.model, feeds)
+    assert rtx_errors(result.model, result.work, sampler, feeds) == []
+    assert not rewrite(result.model).fixes
+
+
+def test_dynamic_k_past_the_budget_is_a_blocker():
+    (blocker,) = rewrite(parse(SORT), profile={"x": [[1], [9], [50000]]}).blockers
+    assert blocker.detail == "K can reach 50,000."
+    assert "PolyfixTopK" in " ".join(blocker.declined)
+
+
+@pytest.mark.parametrize(
+    ("k", "profile"),
+    [("Identity(n)", {"x": [[1], [9], [3840]]}), ("Div(n, c)", {}), ("Min(n, c)", {"x": [[1], [9], [99]]})],
+)
+def test_dynamic_k_that_is_not_known_to_pass_the_limit(k, profile):
+    text = SORT.replace("{ k = Shape(x)", f"<int64[1] c = {{40000}}> {{ n = Shape(x) k = {k}")
+    result = rewrite(parse(text.replace("40000", "4") if "Div" in k else text), profile=profile)
+    assert not result.blockers
+    assert result.operators.count("TopK") == 1
+
+
 def test_k_as_an_input_with_bounds():
     x = np.random.default_rng(0).normal(size=5000).astype(np.float32)
     model, feed = one_node("TopK", [Static(x), Static(np.array([4500]))], outputs=2)
-    check("dynamic-top-k-in-rounds", model, feed, profile={"x1": [[1], [4000], [5000]]}, exact=True)
+    check("top-k-in-rounds", model, feed, profile={"x1": [[1], [4000], [5000]]}, exact=True)
 
 
 @pytest.mark.parametrize(

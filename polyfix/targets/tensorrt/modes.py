@@ -8,11 +8,13 @@ import onnx_ir as ir
 
 from polyfix.facts import NodeView, symbolic
 from polyfix.facts.equations import einsum_labels
+from polyfix.facts.operators.contraction import REDUCTIONS
 from polyfix.facts.origins import origins
 from polyfix.facts.view import normal_axis
 from polyfix.targets.limits import limit
 
 MAX_TOP_K = 3840
+_MAX_CAP_ON_K = 2**16  # a higher bound on a K that follows an unbounded dimension says nothing of the model
 
 _SCATTER_ADVICE = "Give a profile that bounds the number of updates, or use a plugin."
 _POOLS = ("AveragePool", "LpPool", "MaxPool")
@@ -22,17 +24,37 @@ _POOLS = ("AveragePool", "LpPool", "MaxPool")
     "TopK",
     error="K exceeds the maximum value allowed (3840)",
     advice="Keep at most 3,840 candidates at export, or use a plugin.",
+    sees_profile=True,
 )
 def top_k_too_large(node: NodeView) -> str | None:
-    """TopK gives at most 3,840 elements."""
+    """TopK gives at most 3,840 elements.
+
+    A dynamic K builds, and fails when it runs. It is reported where the model or the profile bounds it above that.
+    """
     (k,) = node.formulas("K") or [node.attr("k")]
-    return f"K is {k}." if symbolic.less(MAX_TOP_K, k) else None
+    least, most = symbolic.bounds(k)
+    if least > MAX_TOP_K:
+        return f"K is {k}."
+    is_bounded = most <= _MAX_CAP_ON_K or all(atom.hi < symbolic.MAX_INPUT_DIM for atom in symbolic.roots(k))
+    return f"K can reach {most:,}." if is_bounded and most > MAX_TOP_K else None
 
 
 @limit("ArgMax", "ArgMin", {"Hardmax": "trt>=10 rtx"}, error="at least 2 dimensions are required for input")
 def arg_max_of_vector(node: NodeView) -> bool:
     """ArgMax, ArgMin and Hardmax need at least two axes."""
     return node[0].rank == 1
+
+
+@limit("LogSoftmax", "Softmax", on="rtx", error=arg_max_of_vector.error)
+def softmax_of_vector(node: NodeView) -> bool:
+    """Since opset 13, Softmax and LogSoftmax need at least two axes."""
+    return node.since >= 13 and node[0].rank == 1
+
+
+@limit(*REDUCTIONS, on="rtx", error="at least 1 dimensions are required for input")
+def reduce_of_scalar(node: NodeView) -> bool:
+    """A reduction needs at least one axis."""
+    return node[0].rank == 0 and not node.attr("noop_with_empty_axes")
 
 
 def _reduction(node: NodeView) -> str | None:
@@ -140,6 +162,17 @@ def pool_window(node: NodeView) -> bool:
     """A pooling window of one or two axes holds fewer than 100,000 elements."""
     kernel = node.attr("kernel_shape")
     return len(kernel) < 3 and math.prod(kernel) >= 100_000
+
+
+@limit(
+    "AveragePool",
+    error="the padding size is larger than or equal to the filter size for exclusive-counting pooling",
+    advice="Pad by less than the kernel: a window that lies wholly in the padding has no mean.",
+)
+def pool_padding(node: NodeView) -> bool:
+    """Without `count_include_pad`, the pads of AveragePool must be smaller than its kernel."""
+    pairs = zip(node.attr("pads") or (), [*node.attr("kernel_shape")] * 2, strict=False)
+    return not node.attr("count_include_pad") and any(pad >= size for pad, size in pairs)
 
 
 @limit(
