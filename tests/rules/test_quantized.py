@@ -245,10 +245,11 @@ def test_averages_break_ties_as_the_original_does(name):
 
 
 @pytest.mark.parametrize("name", ["Add", "Mul"])
-def test_arithmetic_on_round_scales_breaks_ties_as_the_original_does(name):
+@pytest.mark.parametrize("zero", [np.uint8(77), np.int8(0)])
+def test_arithmetic_on_round_scales_breaks_ties_as_the_original_does(name, zero):
     d = Draws(0)
-    a, b = ([Live(d.codes(np.uint8, 50, 16)), np.float32(scale), np.uint8(77)] for scale in (0.01, 0.05))
-    check_node(f"com.microsoft::QLinear{name}", [*a, *b, np.float32(0.02), np.uint8(101)], steps=0)
+    a, b = ([Live(d.codes(zero.dtype, 50, 16)), np.float32(scale), zero] for scale in (0.01, 0.05))
+    check_node(f"com.microsoft::QLinear{name}", [*a, *b, np.float32(0.02), zero], steps=0, builds=not zero)
 
 
 def test_softmax_counts_whole_steps_as_the_original_does():

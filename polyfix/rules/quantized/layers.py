@@ -13,7 +13,7 @@ import numpy as np
 from polyfix.authoring import Grade, Site, Tensor, rule
 from polyfix.facts import symbolic
 from polyfix.rules.contrib import attention
-from polyfix.rules.contrib.operands import padded, require_known
+from polyfix.rules.contrib.operands import padded, plus, require_known
 from polyfix.rules.quantized import codes
 from polyfix.targets.tensorrt.operators import missing_operator
 from polyfix.targets.tensorrt.types import INT32_MAX
@@ -38,22 +38,22 @@ def _quantized(op: Site, y: Tensor, scale: Tensor, zero: Optional) -> Tensor:
 def expand_qlinear_arithmetic(op: Site, *inputs: Tensor) -> Tensor:
     """c = quantize(dequantize(a) + dequantize(b)), and the same for a product.
 
-    Where no INT8 kernel is to be kept, the steps are in ONNX Runtime's order, which decides most ties as it does.
+    The steps are in ONNX Runtime's order, which decides most ties as it does.
     """
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = padded(inputs, 8)
-    is_sum, zeros = op.node.op_type == "QLinearAdd", [codes.zero_point(op, each) for each in (a_zero, b_zero, zero)]
-    if a.dtype == codes.INT8 and all(each is None for each in zeros):
-        a, b = op.DequantizeLinear(*inputs[:3]), op.DequantizeLinear(*inputs[3:6])
-        return _quantized(op, a + b if is_sum else a * b, scale, zero)
     op.detail = _AT_TIES
-    p, q, r = (op.const(0.0) if each is None else each for each in zeros)
-    left, right = codes.codes(op, a), codes.codes(op, b)
-    if is_sum:
-        a_ratio, b_ratio = a_scale / scale, b_scale / scale
-        steps = left * a_ratio + (right * b_ratio + (r - (a_ratio * p + b_ratio * q)))
+    zeros = [codes.zero_point(op, each) for each in (a_zero, b_zero, zero)]
+    is_symmetric = a.dtype == codes.INT8 and all(each is None for each in zeros)
+    if op.node.op_type == "QLinearMul":
+        left, right = (codes.centred(op, x, own, lambda zero: zero) for x, own in ((a, a_zero), (b, b_zero)))
+        steps = plus(left * right * (a_scale * b_scale / scale), zeros[2])
+    elif is_symmetric:  # the pattern of TensorRT's INT8 sum
+        steps = op.DequantizeLinear(a, a_scale / scale, a_zero) + op.DequantizeLinear(b, b_scale / scale, b_zero)
     else:
-        steps = (left - p) * (right - q) * (a_scale * b_scale / scale) + r
-    return codes.saturate(op, steps, None, a.dtype)
+        a_ratio, b_ratio = a_scale / scale, b_scale / scale
+        p, q, r = (op.const(0.0) if each is None else each for each in zeros)
+        steps = codes.codes(op, a) * a_ratio + (codes.codes(op, b) * b_ratio + (r - (a_ratio * p + b_ratio * q)))
+    return codes.narrow(op, steps) if is_symmetric else codes.saturate(op, steps, None, a.dtype)
 
 
 @_near("QLinearLeakyRelu", "QLinearSigmoid")
