@@ -1,7 +1,7 @@
 """Operators from before ONNX had them, and those that it has dropped."""
 
 import pytest
-from harness import parse
+from harness import parse, rewrite
 from rules.drawn import assert_fixed
 
 IMAGE = "(float[B,2,4,4] x) => (float[?,?,?,?] y) <float[4] g = {0.5,-1,2,1}, int32[1,1] at = {0}, int64[1] n = {-1}>"
@@ -24,3 +24,10 @@ IMAGE = "(float[B,2,4,4] x) => (float[?,?,?,?] y) <float[4] g = {0.5,-1,2,1}, in
 )
 def test_it_becomes_standard_operators(opset, nodes):
     assert_fixed(parse(f"{IMAGE} {{ {nodes} }}", opset), "trt10.3")
+
+
+def test_a_layout_for_one_cpu_names_the_optimizer_level():
+    text = """<ir_version: 8, opset_import: ["": 17, "com.microsoft.nchwc": 1]>
+    main (float[1,8,2,2] x) => (float[1,8,2,2] y) { y = com.microsoft.nchwc.ReorderInput(x) }"""
+    (blocker,) = rewrite(parse(text)).blockers
+    assert "ORT_ENABLE_EXTENDED" in blocker.advice

@@ -53,6 +53,9 @@ def missing_operator(node: NodeView) -> bool | Finding:
         return True
     if node.node.op_identifier() in node.facts.model.functions:
         return False
+    if node.node.domain == "com.microsoft.nchwc":
+        advice = "Start from the model before ONNX Runtime's optimizer, or save it at the level ORT_ENABLE_EXTENDED."
+        return Finding("Its weights are laid out for one CPU.", advice)
     if node.node.domain or node.signature is None:
         return Finding("It is not a standard ONNX operator.", "TensorRT needs a plugin of this name.")
     return (first_opset(node.operator) or 0) > _NEWEST_OPSET
