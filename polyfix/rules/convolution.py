@@ -9,6 +9,7 @@ from polyfix.rules.windows import halves, windows
 from polyfix.targets.tensorrt.convolution import (
     conv_rank,
     implied_padding,
+    output_padding_ignored,
     output_shape_misread,
     output_shape_unreachable,
 )
@@ -54,3 +55,15 @@ def crop_to_output_shape(op: Site, x: Tensor, w: Tensor, bias: Tensor | None, *,
     y = op.Pad(whole, pads=[0, 0, *(-pad for pad in before), 0, 0, *(-pad for pad in after)])
     y = op.Reshape(y, [0, 0, *op.view.attr("output_shape")[-len(totals) :]])
     return y if bias is None else y + unsqueeze(op, bias, after=len(totals))
+
+
+@rule("ConvTranspose", cures=output_padding_ignored)
+def state_transposed_pads(op: Site, x: Tensor, w: Tensor, *, auto_pad: str, output_padding: list[int]) -> list[Tensor]:
+    """Turns `auto_pad` into `pads`, beside which the parser reads `output_padding`."""
+    if auto_pad == "VALID":
+        return op.same(auto_pad=None)
+    axes = windows(op, x.shape[2:], [w.static(axis) for axis in range(2, w.rank)])
+    totals = [each.extent + extra - each.stride for each, extra in zip(axes, output_padding, strict=True)]
+    op.require(min(totals) >= 0, "runtimes disagree on a negative padding")
+    before, after = zip(*(halves(total, auto_pad) for total in totals), strict=True)
+    return op.same(auto_pad=None, pads=[*before, *after])

@@ -30,6 +30,7 @@ from polyfix.targets.tensorrt.modes import (
     pool_indices,
     pool_rank,
     pool_window,
+    window_starts_in_padding,
 )
 from polyfix.targets.tensorrt.operators import missing_operator
 
@@ -62,6 +63,19 @@ def drop_pool_indices(op: Site, x: Tensor) -> Tensor | None:
     return op.MaxPool(x, **{name: op.view.attr(name) for name in op.node.attributes})
 
 
+@rule("AveragePool", "LpPool", "MaxPool", cures=window_starts_in_padding, order=-1)
+def ceil_mode_as_pads(op: Site, x: Tensor, *, kernel_shape: list[int]) -> list[Tensor] | None:
+    """Pads the end of each axis so far that rounding down gives the same windows.
+
+    A mean that counts the padding is left to `average-pool-by-gather`.
+    """
+    axes = windows(op, x.shape[2:], kernel_shape)
+    if op.view.attr("count_include_pad") or any(each.dilation > 1 for each in axes):
+        return None
+    after = [symbolic.minimum(each.after + each.stride, each.kernel) - 1 for each in axes]
+    return op.same(ceil_mode=None, auto_pad=None, pads=[*(each.before for each in axes), *after])
+
+
 @rule("MaxPool", cures=[pool_dilation, pool_indices, pool_rank, pool_window])
 def max_pool_by_gather(op: Site, x: Tensor, *, kernel_shape: list[int], storage_order: int = 0) -> list[Tensor]:
     """Gathers each window's taps and takes their maximum, along one axis after the other.
@@ -86,7 +100,7 @@ def max_pool_by_gather(op: Site, x: Tensor, *, kernel_shape: list[int], storage_
     return [y.cast(x.dtype), origin]
 
 
-@rule("AveragePool", cures=[pool_dilation, pool_rank, pool_window])
+@rule("AveragePool", cures=[pool_dilation, pool_rank, pool_window, window_starts_in_padding])
 def average_pool_by_gather(op: Site, x: Tensor, *, kernel_shape: list[int], count_include_pad: int = 0) -> Tensor:
     """Gathers each window's taps and takes their mean, along one axis after the other.
 

@@ -39,3 +39,10 @@ def test_output_shape(dice):
     inputs = [Static(x, dice.pick(1, 4)), Fixed(dice.floats([2, 3, 3, 3])), Fixed(dice.floats([3]))]
     model, feed = one_node("ConvTranspose", inputs, strides=strides, output_shape=wanted, auto_pad=auto_pad)
     check("crop-to-output-shape", model, feed)
+
+
+@drawn(6)
+def test_output_padding_beside_auto_pad(dice):
+    inputs = [dice.floats([1, 2, 4, 5]), Fixed(dice.floats([2, 3, *dice.numbers(2, 4, 2)]))]
+    attributes = {"auto_pad": dice.pick("VALID", "SAME_UPPER", "SAME_LOWER"), "output_padding": [1, dice.number(0, 1)]}
+    check("state-transposed-pads", *one_node("ConvTranspose", inputs, strides=[3, 2], **attributes))

@@ -108,3 +108,18 @@ def test_pads_as_large_as_the_kernel_are_a_blocker():
 
     assert blockers(pads=[0, 0, 2, 0]) == ["AveragePool"]
     assert blockers(pads=[0, 0, 2, 0], count_include_pad=1) == blockers(pads=[1, 2, 1, 2]) == []
+
+
+@drawn(12)
+def test_ceil_mode_drops_a_window_that_starts_in_the_padding(dice):
+    x = dice.floats([1, 2, dice.pick(3, 5, 7), dice.number(3, 8)])
+    attributes = {"kernel_shape": [2, 3], "strides": [2, dice.number(1, 4)], "pads": [1, dice.number(0, 2), 1, 0]}
+    inputs = [Static(x, dice.pick(0, 4))]
+    model, feed = one_node(dice.pick("AveragePool", "LpPool", "MaxPool"), inputs, ceil_mode=1, **attributes)
+    check("ceil-mode-as-pads", model, feed, target=dice.pick("trt-rtx", "trt10.3"))
+
+
+def test_ceil_mode_stays_where_each_window_starts_inside():
+    for x, pad in ((np.zeros([1, 1, 5], np.float32), 0), (Static(np.zeros([1, 1, 4], np.float32)), 1)):
+        model, _ = one_node("MaxPool", [x], kernel_shape=[2], strides=[2], pads=[pad, pad], ceil_mode=1)
+        assert not rewrite(model).fixes

@@ -43,4 +43,12 @@ def output_shape_misread(node: NodeView) -> bool:
         return any(isinstance(total, int) and total > 0 and total % 2 for total in implied_padding(node))
     sizes = node[0].dims[2:]
     scaled = [size * stride for size, stride in zip(sizes, node.attr("strides") or [1] * len(sizes), strict=True)]
-    return node.attr("auto_pad") == "VALID" or scaled != list(wanted[-len(sizes) :])
+    is_plain = node.attr("auto_pad") != "VALID" and not any(node.attr("output_padding") or ())
+    return not is_plain or scaled != list(wanted[-len(sizes) :])
+
+
+@limit("ConvTranspose", misread=True, advice="Give `pads` in place of `auto_pad`.")
+def output_padding_ignored(node: NodeView) -> bool:
+    """ConvTranspose ignores `output_padding` beside `auto_pad`."""
+    is_padded = any(node.attr("output_padding") or ())
+    return is_padded and node.attr("auto_pad") != "NOTSET" and not node.attr("output_shape")

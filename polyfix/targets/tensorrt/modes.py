@@ -176,6 +176,26 @@ def pool_padding(node: NodeView) -> bool:
 
 
 @limit(
+    *_POOLS,
+    error=pool_padding.error,
+    advice="Pad the end of each axis explicitly, in place of `ceil_mode`.",
+    misread=True,
+)
+def window_starts_in_padding(node: NodeView) -> bool:
+    """With `ceil_mode`, pooling keeps a last window that starts past the input, which ONNX drops."""
+    if not node.attr("ceil_mode") or node.attr("auto_pad").startswith("SAME"):
+        return False
+    kernel = node.attr("kernel_shape")
+    rank, sizes = len(kernel), node[0].dims[2:]
+    pads, strides = node.attr("pads") or [0] * 2 * rank, node.attr("strides") or [1] * rank
+    for size, length, stride, before, after in zip(sizes, kernel, strides, pads, pads[rank:], strict=False):
+        last = symbolic.ceil_divide(size + before + after - length, stride) * stride
+        if after + stride > length and not symbolic.less(last, size + before):
+            return True
+    return False
+
+
+@limit(
     "LRN",
     error="windowSize >= kLRN_MIN_WINDOW && windowSize <= kLRN_MAX_WINDOW && (windowSize & 0x1) / "
     "at least 4 dimensions are required for input",
