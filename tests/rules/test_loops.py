@@ -139,6 +139,17 @@ CASES = [
         **TOP,
     ),
     Case("preallocate-carried-value", looping(GROWING), PLAIN, **NESTED),
+    Case(
+        "append-as-scan-output",
+        listing(
+            "minus = Neg(piece) part = SequenceInsert(a, piece, zero) b = SequenceInsert(part, minus, zero)",
+            start="some",
+            before="some = SequenceConstruct(x)",
+        ),
+        listing("b = SequenceInsert(a, piece, one)", start="some", before="some = SequenceConstruct(x)"),
+        id="in-front",
+        **TOP,
+    ),
     Case("carry-reversed", looping(GROWING.replace("(a, new)", "(new, a)")), looping(GROWING), **TOP),
     Case(
         "carry-reversed",

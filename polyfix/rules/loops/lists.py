@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import onnx_ir as ir
 
 from polyfix import graphs
@@ -10,28 +12,34 @@ from polyfix.facts import Dim, Fact, NodeView, symbolic
 from polyfix.facts.control_flow import behind_identities, runs_to_trip_count, steady_shapes, supposing
 from polyfix.facts.fact import bare
 from polyfix.rules.support import sequences
-from polyfix.rules.support.blocks import INT64, count_kept, cut, positions
+from polyfix.rules.support.blocks import INT64, count_kept, cut, flip, positions
 from polyfix.rules.support.loops import loop, scalar, state_of
 from polyfix.targets.tensorrt.loops import body_with_sequence
 from polyfix.targets.tensorrt.operators import missing_operator
 
 
-def appends(op: Site, before: ir.Value, after: ir.Value) -> list[ir.Node] | None:
-    """The SequenceInsert nodes that lead from one sequence to the other, if each only appends."""
+def appends(op: Site, before: ir.Value, after: ir.Value, *, in_front: bool = False) -> list[ir.Node] | None:
+    """The SequenceInsert nodes that lead from one sequence to the other, if each only appends, or only prepends."""
     nodes: list[ir.Node] = []
     while after is not before:
         view = op.tensor(after).made_by("Identity", "SequenceInsert")
-        if view is None or view.input(2) is not None:
+        if view is None:
+            return None
+        position = view.input(2)
+        is_at_end = position is not None and position.value == 0 if in_front else position is None
+        if view.operator == "SequenceInsert" and not is_at_end:
             return None
         nodes += [view.node] * (view.operator == "SequenceInsert")
         after = op.tensor(view.input_value(0)).value
     return nodes[::-1]
 
 
-def _accumulators(op: Site, body: ir.Graph) -> list[tuple[int, list[ir.Node]]]:
+def _accumulators(op: Site, body: ir.Graph, *, in_front: bool = False) -> list[tuple[int, list[ir.Node]]]:
     """Each carried sequence that is only appended to, by its place among the carried values."""
     pairs = enumerate(zip(body.inputs[2:], body.outputs[1:], strict=False))
-    found = [(at, appends(op, *pair)) for at, pair in pairs if op.facts[pair[0]].container is not None]
+    found = [
+        (at, appends(op, *pair, in_front=in_front)) for at, pair in pairs if op.facts[pair[0]].container is not None
+    ]
     return [(at, nodes) for at, nodes in found if nodes is not None]
 
 
@@ -83,14 +91,18 @@ def _carry(op: Site, trips: Tensor | None, at: int, reader: str, growth: int = 0
 
 @rule("Loop", cures=body_with_sequence, order=1)
 def append_as_scan_output(op: Site, trips: Tensor | None, *, body: ir.Graph) -> list[Tensor]:
-    """Turns a list that the body only appends to into a scan output. All that it appends must have one shape."""
+    """Turns a list that the body only appends to into a scan output. All that it appends must have one shape.
+
+    A list that it only prepends to is that output reversed.
+    """
     found = [
-        (at, inserts)
-        for at, inserts in _accumulators(op, body)
+        (at, inserts, in_front)
+        for in_front in (False, True)
+        for at, inserts in _accumulators(op, body, in_front=in_front)
         if not _is_read(body.inputs[2 + at], body.outputs[1 + at])
     ]
     op.require(found, "it does not just append to a sequence that it carries")
-    (at, inserts), state = found[0], state_of(op)
+    (at, inserts, in_front), state = found[0], state_of(op)
     start, _ = state.pop(at)
     is_wanted = bool(inserts) and graphs.is_used(op.node.outputs[at])
     if is_wanted:
@@ -100,14 +112,16 @@ def append_as_scan_output(op: Site, trips: Tensor | None, *, body: ir.Graph) -> 
 
     def step(number: Tensor, going: Tensor, *carried: Tensor) -> list[Tensor]:
         condition, *results = op.inline(body, number, going, *carried[:at], start, *carried[at:])
-        new = [op.tensor(node.inputs[1]) for node in appends(op, start.value, results.pop(at).value) or ()]
+        nodes = appends(op, start.value, results.pop(at).value, in_front=in_front)
+        new = [op.tensor(node.inputs[1]) for node in nodes or ()]
         if len(new) > 1:
             new = [op.Concat(*(op.Unsqueeze(x, axes=[0]) for x in new), axis=0)]
         return [condition, *results, *new * is_wanted]
 
     results = loop(op, trips, state, step)
     if is_wanted:
-        start = _continued(op, start, _as_rows(op, results.pop(), len(inserts), shapes.pop() or ()))
+        rows = _as_rows(op, results.pop(), len(inserts), shapes.pop() or ())
+        start = (_preceded if in_front else _continued)(op, start, rows)
     return [*results[:at], start, *results[at:]]
 
 
@@ -152,6 +166,12 @@ def _continued(op: Site, start: Tensor, rows: Tensor) -> Tensor:
     for x in reversed(sequences.elements(op, runs)):
         result = op.SequenceInsert(result, x, op.const(0))
     return result
+
+
+def _preceded(op: Site, start: Tensor, rows: Tensor) -> Tensor:
+    """The sequence with each of these rows prepended in turn."""
+    result = op.SplitToSequence(flip(op, rows, 0), axis=0, keepdims=0)
+    return functools.reduce(op.SequenceInsert, sequences.elements(op, sequences.runs_of(op, start)), result)
 
 
 def _as_rows(op: Site, scanned: Tensor, each: int, shape: tuple[Dim, ...]) -> Tensor:

@@ -23,7 +23,7 @@ from polyfix.facts.control_flow import (
 )
 from polyfix.facts.fact import bare
 from polyfix.facts.view import normal_axis
-from polyfix.rules.support.blocks import INT64, clamp, cut, full, positions, reshape, unsqueeze
+from polyfix.rules.support.blocks import INT64, clamp, cut, flip, full, positions, reshape, unsqueeze
 from polyfix.rules.support.loops import loop, require_few_copies, start_condition, state_of, trip_count, unit_shapes
 from polyfix.targets.tensorrt.loops import carried_shape_changes, has_trip_count, loop_sizes_vary
 from polyfix.targets.tensorrt.sizes import is_sized_by_iteration, slice_without_axes
@@ -170,23 +170,17 @@ def carry_reversed(op: Site, trips: Tensor | None, *, body: ir.Graph) -> list[Te
 
 
 def _reversing(op: Site, trips: Tensor | None, at: int, axis: int) -> list[Tensor]:
-    def flipped(x: Tensor) -> Tensor:
-        if x.shape[axis] == 1:
-            return x
-        length = op.Gather(op.Shape(x), op.const(axis))
-        return op.Gather(x, length - 1 - positions(op, length), axis=axis)
-
     def step(number: Tensor, going: Tensor, *carried: Tensor) -> list[Tensor]:
-        inputs = [*carried[:at], flipped(carried[at]), *carried[at + 1 :]]
+        inputs = [*carried[:at], flip(op, carried[at], axis), *carried[at + 1 :]]
         condition, *results = op.inline(op.view.attr("body"), number, going, *inputs)
         *new, _ = behind_identities(results[at].value).producer().inputs  # type: ignore[union-attr]
-        results[at] = op.Concat(carried[at], *(flipped(op.tensor(x)) for x in reversed(new)), axis=axis)
+        results[at] = op.Concat(carried[at], *(flip(op, op.tensor(x), axis) for x in reversed(new)), axis=axis)
         return [condition, *results]
 
     state = state_of(op)
-    state[at] = flipped(state[at][0]), state[at][1]
+    state[at] = flip(op, state[at][0], axis), state[at][1]
     results = loop(op, trips, state, step)
-    results[at] = flipped(results[at])
+    results[at] = flip(op, results[at], axis)
     return results
 
 

@@ -56,6 +56,13 @@ def positions(op: Builder, count: Dim | Tensor, after: int = 0) -> Tensor:
     return unsqueeze(op, op.Range(op.const(0), op.dims(count), op.const(1)), after=after)
 
 
+def flip(op: Builder, x: Tensor, axis: int) -> Tensor:
+    if x.shape[axis] == 1:
+        return x
+    length = op.Gather(op.Shape(x), op.const(axis))
+    return op.Gather(x, length - 1 - positions(op, length), axis=axis)
+
+
 def full(op: Builder, dims: Sequence[Dim], value: float, dtype: ir.DataType = INT64) -> Tensor:
     return op.Expand(op.const(value, dtype), list(dims))
 
