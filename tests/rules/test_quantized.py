@@ -84,6 +84,7 @@ CASES = [
         t = Constant<value = float[1,4] {0.01,0.004,0.02,0.008}>() p = Constant<value = uint8[1,4] {120,120,120,120}>()
         y = com.microsoft.DynamicQuantizeLSTM<hidden_size=1>(x, wx, wh, "", "", "", "", "", t, p, t, p)""",
         "(float[T,B,2] x) => (float[T,1,B,1] y)",
+        options={"enable": ["expand-dynamic-quantize-lstm"]},
         scopes=["top"],
     ),
 ]

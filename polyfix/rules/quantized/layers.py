@@ -24,9 +24,9 @@ _AT_TIES = "A value at a rounding tie can move by one quantization step."
 _POOL_SETTINGS = ("auto_pad", "ceil_mode", "count_include_pad", "kernel_shape", "pads", "strides")
 
 
-def _near(*names: str) -> Callable[[Any], Any]:
+def _near(*names: str, opt_in: bool = False) -> Callable[[Any], Any]:
     operators = (f"com.microsoft::{name}" for name in names)
-    return rule(*operators, cures=missing_operator, grade=Grade.ROUNDING, tolerance=codes.STEPS)
+    return rule(*operators, cures=missing_operator, grade=Grade.ROUNDING, tolerance=codes.STEPS, opt_in=opt_in)
 
 
 def _quantized(op: Site, y: Tensor, scale: Tensor, zero: Optional) -> Tensor:
@@ -147,11 +147,12 @@ def expand_qlinear_where(op: Site, *inputs: Tensor) -> Tensor:
     return _quantized(op, op.Where(inputs[0], x, y), *inputs[7:])
 
 
-@_near("DynamicQuantizeLSTM")
+@_near("DynamicQuantizeLSTM", opt_in=True)
 def expand_dynamic_quantize_lstm(op: Site, *inputs: Tensor) -> list[Tensor]:
     """An LSTM on the dequantized weights, which stay 8-bit in the file.
 
-    ONNX Runtime also rounds the input and each step's state to 8 bits, and this does not.
+    ONNX Runtime also rounds the input and each step's state to 8 bits, and this does not. That changes every
+    output a little, so the rule is opt-in.
     """
     x, w, r, *rest, w_scale, w_zero, r_scale, r_zero = padded(inputs, 12)
 
