@@ -73,7 +73,7 @@ def model_of(operator, inputs, outputs=1, opset=18, /, **attributes):
     return helper.make_model(graph, opset_imports=opsets, ir_version=10), feed
 
 
-def check_node(*node, target="trt-rtx", steps=None, reference=False, builds=False, **settings):
+def check_node(*node, rule=None, target="trt-rtx", steps=None, reference=False, builds=False, **settings):
     """`steps` is how far a value may be off; by default as far as verification lets it."""
     model, feed = model_of(*node, **settings)
     expected = harness.runner(model, reference)(feed)
@@ -86,6 +86,7 @@ def check_node(*node, target="trt-rtx", steps=None, reference=False, builds=Fals
         witness.check(value.name, start.facts[value], array)
     result = harness.rewrite(model, target)
     assert result.blockers == []
+    assert rule is None or rule in result.rules
     assert checker.complaint(result.work.model, None) is None
     for want, got in zip(expected, harness.runner(result.model)(feed), strict=True):
         if steps is None:

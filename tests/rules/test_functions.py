@@ -85,7 +85,7 @@ def test_tensor_scatter_stays_only_on_a_static_cache_at_the_ports(text, stays):
 def test_bernoulli_draws_ones_with_the_given_chance():
     result = rewrite(parse("(float[N,3] p) => (float[N,3] y) { y = Bernoulli(p) }"))
     (drawn,) = runner(result.model)({"p": np.tile(np.float32([0, 0.9, 1]), (10000, 1))})
-    assert result.blockers == []
+    assert ("draw-bernoulli" in result.rules, result.blockers) == (True, [])
     np.testing.assert_allclose(drawn.mean(axis=0), [0, 0.9, 1], atol=0.05)
 
 

@@ -8,22 +8,32 @@ IMAGE = "(float[B,2,4,4] x) => (float[?,?,?,?] y) <float[4] g = {0.5,-1,2,1}, in
 
 
 @pytest.mark.parametrize(
-    ("opset", "nodes"),
+    ("rule", "opset", "nodes"),
     [
-        (11, "y = LayerNormalization<epsilon=0.01>(x, g, g)"),
-        (8, "y = ThresholdedRelu<alpha=0.2>(x)"),
-        (12, "y = com.microsoft.Trilu(x)"),
-        (10, "y = com.microsoft.GatherND(x, at)"),
-        (12, "t = Transpose<perm=[0,2,3,1]>(x) y = com.microsoft.GridSample(x, t)"),
-        (20, 't = Transpose<perm=[0,2,3,1]>(x) y = com.microsoft.GridSample<mode="bilinear">(x, t)'),
-        (8, "a = ImageScaler<scale=0.5, bias=[1.0,2.0]>(x) y = Affine<alpha=3.0, beta=-1.0>(a)"),
-        (8, "a = ScaledTanh<alpha=2.0, beta=0.5>(x) y = ParametricSoftplus<alpha=3.0, beta=1.5>(a)"),
-        (8, "a = Crop<border=[1,0,0,1]>(x) y = Crop<border=[0,1,0,0], scale=[1,2]>(a)"),
-        (9, "s = Constant<value = int64[1] {1}>() y = DynamicSlice(x, s, n, n)"),
+        ("raise-opset", 11, "y = LayerNormalization<epsilon=0.01>(x, g, g)"),
+        ("raise-opset", 8, "y = ThresholdedRelu<alpha=0.2>(x)"),
+        ("adopt-standard-operator", 12, "y = com.microsoft.Trilu(x)"),
+        ("adopt-standard-operator", 10, "y = com.microsoft.GatherND(x, at)"),
+        ("adopt-standard-operator", 12, "t = Transpose<perm=[0,2,3,1]>(x) y = com.microsoft.GridSample(x, t)"),
+        (
+            "adopt-standard-operator",
+            20,
+            't = Transpose<perm=[0,2,3,1]>(x) y = com.microsoft.GridSample<mode="bilinear">(x, t)',
+        ),
+        ("expand-scaling", 8, "a = ImageScaler<scale=0.5, bias=[1.0,2.0]>(x) y = Affine<alpha=3.0, beta=-1.0>(a)"),
+        (
+            "expand-scaled-activation",
+            8,
+            "a = ScaledTanh<alpha=2.0, beta=0.5>(x) y = ParametricSoftplus<alpha=3.0, beta=1.5>(a)",
+        ),
+        ("crop-as-slice", 8, "a = Crop<border=[1,0,0,1]>(x) y = Crop<border=[0,1,0,0], scale=[1,2]>(a)"),
+        ("rename-dynamic-slice", 9, "s = Constant<value = int64[1] {1}>() y = DynamicSlice(x, s, n, n)"),
     ],
 )
-def test_it_becomes_standard_operators(opset, nodes):
-    assert_fixed(parse(f"{IMAGE} {{ {nodes} }}", opset), "trt10.3")
+def test_it_becomes_standard_operators(rule, opset, nodes):
+    model = parse(f"{IMAGE} {{ {nodes} }}", opset)
+    assert_fixed(model, "trt10.3")
+    assert rule in rewrite(model, "trt10.3").rules
 
 
 def test_a_layout_for_one_cpu_names_the_optimizer_level():

@@ -43,6 +43,7 @@ def test_a_node_past_budget_goes_to_its_plugin(case, scope):
     original = scopes.WRAPPERS[scope](parse(text))
     result = rewrite(original, loaded=LOADED)
     assert plugin in result.operators
+    assert len(result.rules & {"nms-plugin", "unique-plugin", "top-k-plugin", "scatter-plugin"}) == 1
     assert result.blockers == []
     onnx.checker.check_model(result.model, full_check=True)
     assert_same_outputs(original, result.model, sample_feeds(prepare(original).work)[1][:2])

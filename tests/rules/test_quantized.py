@@ -148,7 +148,7 @@ def test_matmul_integer(seed, types, length, live, target):
     a, b = d.codes(types[0], *d.pick((), (3,), (2, 3)), length), weights(d, types[1], *d.pick((), (2,)), length, 4)
     zeros = [d.pick(None, Live(d.codes(types[0]))), d.pick(None, d.codes(types[1], *(4,) * (b.ndim == 2)))]
     inputs = [Live(a, range(a.ndim - 1)), Live(b, ()) if live else b, *zeros]
-    check_node("MatMulInteger", inputs, target=target)
+    check_node("MatMulInteger", inputs, rule="expand-matmul-integer", target=target)
 
 
 def test_a_sum_beyond_24_bits_is_exact():
@@ -196,7 +196,13 @@ def test_scaled_products(seed, types, name, target):
         check_node("com.microsoft::QGemm", inputs, target=target, **settings)
     else:
         inputs = [item for pair in zip(left, right, strict=True) for item in pair]
-        check_node(f"com.microsoft::{name}", [*inputs, d.pick(None, d.floats(20))], target=target, steps=0)
+        check_node(
+            f"com.microsoft::{name}",
+            [*inputs, d.pick(None, d.floats(20))],
+            rule="expand-matmul-integer-to-float",
+            target=target,
+            steps=0,
+        )
 
 
 def test_products_come_out_of_dequantize_nodes_as_int8_kernels_need():
@@ -222,6 +228,15 @@ LAYERS = {
     "Softmax ": {"axis": 1, "opset": 13},
     "Softmax  ": {"axis": 2, "opset": 11},
 }
+LAYER_RULES = {
+    "Concat": "expand-qlinear-concat",
+    "Where": "expand-qlinear-where",
+    "Sigmoid": "expand-qlinear-activation",
+    "LeakyRelu": "expand-qlinear-activation",
+    "GlobalAveragePool": "expand-qlinear-global-pool",
+    "AveragePool": "expand-qlinear-pool",
+    "Softmax": "expand-qlinear-softmax",
+}
 
 
 @seeded(3)
@@ -234,7 +249,7 @@ def test_qlinear_layers_are_within_one_step(seed, dtype, target):
         y = [np.float32(1 / 256), dtype(np.iinfo(dtype).min)] if name == "Softmax" else [d.scales(), d.codes(dtype)]
         inputs = {"Add": a + b + y, "Mul": a + b + y, "Concat": y + a + b, "Where": [d.floats(5) > 0, *a, *b, *y]}
         node = f"com.microsoft::QLinear{name}", inputs.get(name, a + y), 1, d.pick(11, 18)
-        check_node(*node, target=target, steps=1, **attributes)
+        check_node(*node, rule=LAYER_RULES.get(name), target=target, steps=1, **attributes)
 
 
 @pytest.mark.parametrize("name", ["AveragePool", "GlobalAveragePool"])
@@ -279,7 +294,14 @@ def test_quantized_attention(seed, dtype, cached):
     inputs = [Live(d.codes(np.uint8, 2, 3, 4), (0, 1)), weights(d, dtype, 4, 12), d.floats(12), d.scales()]
     inputs += [d.scales(*columns), Live(np.int32([3, 2])), d.codes(np.uint8), d.codes(dtype, *columns)]
     inputs += [Live(d.floats(2, 2, 2, 1, 2), (1, 3))] * cached
-    check_node("com.microsoft::QAttention", inputs, 1 + cached, num_heads=2, unidirectional=int(cached))
+    check_node(
+        "com.microsoft::QAttention",
+        inputs,
+        1 + cached,
+        rule="expand-qattention",
+        num_heads=2,
+        unidirectional=int(cached),
+    )
 
 
 def test_quantized_embed_norm():
@@ -287,7 +309,7 @@ def test_quantized_embed_norm():
     ids = [Live(d.rng.integers(0, 2, (2, 3), np.int32), (0, 1)) for _ in range(3)]
     tables = [d.codes(np.uint8, *shape) for shape in [(400, 6), (4, 6), (2, 6), (6,), (6,)]]
     inputs = [*ids[:2], *tables, ids[2], *(d.scales() for _ in tables), *(d.codes(np.uint8) for _ in tables)]
-    check_node("com.microsoft::QEmbedLayerNormalization", inputs, 2, builds=True)
+    check_node("com.microsoft::QEmbedLayerNormalization", inputs, 2, rule="expand-qembed-layer-norm", builds=True)
 
 
 def packed_product(d, bits, block, zeros, length, columns):
@@ -312,7 +334,9 @@ def test_four_bit_weights_keep_tensorrts_own_form(target, zeros):
     d = Draws(0)
     inputs, settings = packed_product(d, 4, 64, zeros, 256, 256)
     inputs[2] *= d.rng.integers(-1, 2, inputs[2].shape)
-    result = check_node("com.microsoft::MatMulNBits", inputs, builds=True, target=target, **settings)
+    result = check_node(
+        "com.microsoft::MatMulNBits", inputs, rule="expand-matmul-nbits", builds=True, target=target, **settings
+    )
     (dequantize,) = (node for node in result.work.model.graph if node.op_type == "DequantizeLinear")
     assert target == "trt-rtx" or dequantize.inputs[1].const_value.numpy().min() > 0
     assert dequantize.inputs[0].const_value.dtype.name == "INT4"
@@ -333,7 +357,16 @@ def test_gather_block_quantized(seed, dtype, centred, target):
     per_item = ml_dtypes.iinfo(dtype).bits // bits
     inputs = [d.codes(dtype, 5, 64 // per_item), Live(d.rng.integers(-5, 5, (2, 3)), (0, 1)), d.scales(5, 4)]
     inputs += [None if centred else d.codes(dtype, 5, 4 // per_item)]
-    check_node("com.microsoft::GatherBlockQuantized", inputs, 1, 21, target=target, bits=bits, block_size=16)
+    check_node(
+        "com.microsoft::GatherBlockQuantized",
+        inputs,
+        1,
+        21,
+        rule="expand-gather-block-quantized",
+        target=target,
+        bits=bits,
+        block_size=16,
+    )
 
 
 def test_the_loss_of_int8_kernels_is_reported():
@@ -364,4 +397,4 @@ def test_gguf_blocks_keep_every_bit(name):
     blocks[:2, :2] = [[0, 0x7C], [1, 0x7C]]  # as FLOAT16, infinity and NaN
     x = blocks.ravel() if size % 4 else Live(blocks.ravel(), ())
     settings = {"format": f"gguf:{name}", "shape": [40, 64], "builds": name == "q5_1"}
-    check_node("DequantizePacked", [x], 1, 29, reference=True, steps=0, **settings)
+    check_node("DequantizePacked", [x], 1, 29, rule="expand-dequantize-packed", reference=True, steps=0, **settings)

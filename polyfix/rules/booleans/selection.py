@@ -96,6 +96,13 @@ def _guards(op: Site, x: Tensor) -> dict[ir.Value, Tensor] | None:
     return None if flags.is_graph_output() else found
 
 
+def _is_softmax(x: Tensor) -> bool:
+    """In whatever layout: other rules reshape around a Softmax."""
+    while moved := x.made_by("Reshape", "Squeeze", "Transpose", "Unsqueeze"):
+        x = x.builder.tensor(moved.input_value(0))
+    return x.made_by("Softmax") is not None
+
+
 @rule("IsNaN", cures=boolean_tensor)
 def remove_nan_guard(op: Site, x: Tensor) -> Tensor | dict[ir.Value, Tensor]:
     """Drops an IsNaN that is never true, and the Where that it guards.
@@ -104,7 +111,7 @@ def remove_nan_guard(op: Site, x: Tensor) -> Tensor | dict[ir.Value, Tensor]:
     that the graph brings in no infinity: the scores are then assumed to be finite.
     """
     found = bounds(x)
-    op.require(not found.nan and (found.proven or x.made_by("Softmax")), f"'{x.value.name}' can be NaN")
+    op.require(not found.nan and (found.proven or _is_softmax(x)), f"'{x.value.name}' can be NaN")
     if not found.proven:
         assume(op, "finite scores")
     if guards := _guards(op, x):
