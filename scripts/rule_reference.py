@@ -11,8 +11,17 @@ from pathlib import Path
 from polyfix.authoring import RULES, Rule
 from polyfix.discovery import import_modules
 from polyfix.targets import ANY, LIMITS, Limit
+from polyfix.targets.plugins import PLUGINS_OVER_FUNCTIONS
 
 PAGE = Path(__file__).parents[1] / "docs" / "rules.md"
+TITLES = {
+    "contrib": "ONNX Runtime's operators",
+    "faults": "Builder faults",
+    "fp16": "FP16",
+    "int64": "INT64",
+    "padding": "Sizes that depend on data",
+    "qnn": "QNN HTP",
+}
 INTRODUCTION = """\
 # Rule reference
 
@@ -24,17 +33,20 @@ with `--no-bool`.
 
 
 def code(words: Iterable[str]) -> str:
-    return ", ".join(f"`{word}`" for word in dict.fromkeys(words) if word)
+    return ", ".join(f"`` {word} ``" if "`" in word else f"`{word}`" for word in dict.fromkeys(words) if word)
+
+
+def spans(rule: Rule, limit: Limit) -> list[str]:
+    """The versions in which the limit holds for an operator of the rule."""
+    operators = limit.scope if ANY in rule.operators or not rule.operators else rule.operators
+    return [span for operator in operators for span in limit.versions(operator).split()]
 
 
 def targets(rule: Rule) -> str:
-    spans = [
-        span
-        for limit in rule.cures
-        for operator in (limit.scope if ANY in rule.operators or not rule.operators else rule.operators)
-        for span in limit.versions(operator).split()
-    ]
-    return code(span for span in sorted(spans) if span[:3] == span or span[:3] not in spans) or "all"
+    found = sorted(span for limit in rule.cures for span in spans(rule, limit))
+    if family(rule) == "Plugins":
+        return code(span for span in PLUGINS_OVER_FUNCTIONS.split() if any(each[:3] == span[:3] for each in found))
+    return code(span for span in found if span[:3] == span or span[:3] not in found) or "all"
 
 
 def describe(rule: Rule) -> Iterator[str]:
@@ -44,16 +56,19 @@ def describe(rule: Rule) -> Iterator[str]:
         yield f"- Operators: {code(rule.operators)}"
     yield f"- Targets: {targets(rule)}" + (" (opt-in)" if rule.opt_in else "")
     yield f"- Grade: {rule.grade}" + (f" (relative error {rule.tolerance:g})" if rule.tolerance else "")
-    if errors := code([rule.error, *(limit.error for limit in rule.cures)]):
+    cured = [limit for limit in rule.cures if spans(rule, limit)]
+    if errors := code([rule.error, *(limit.error for limit in cured)]):
         yield f"- Cures: {errors}"
-    if any(limit.misread for limit in rule.cures):
+    if any(limit.misread for limit in cured):
         yield "- Without it the model can build, and give wrong results."
     yield ""
 
 
 def row(limit: Limit) -> str:
-    rules = ", ".join(f"[{rule.name}](#{rule.name})" for rule in own(RULES.values()) if limit in rule.cures)
-    cause = limit.cause + " **Misread.**" * limit.misread + (f" `{limit.error}`" if limit.error else "")
+    rules = ", ".join(
+        f"[{rule.name}](#{rule.name})" for rule in own(RULES.values()) if limit in rule.cures and spans(rule, limit)
+    )
+    cause = limit.cause + " **Misread.**" * limit.misread + f" {code([limit.error])}".rstrip()
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in (limit.name, cause, rules or "none")) + " |"
 
 
@@ -63,7 +78,8 @@ def own(rules: Iterable[Rule]) -> list[Rule]:
 
 def family(rule: Rule) -> str:
     _, found, module = rule.function.__module__.partition("polyfix.rules.")
-    return module.split(".")[0].replace("_", " ").capitalize() if found else ""
+    name = module.split(".")[0]
+    return TITLES.get(name, name.replace("_", " ").capitalize()) if found else ""
 
 
 def page() -> str:

@@ -57,7 +57,9 @@ _FUNCTIONS = {
 
 
 def _plugin(op: Site, data: Tensor, types: tuple[ir.DataType, ...]) -> str | None:
-    """The name of the plugin for this node; None while a rewrite may still serve it."""
+    """The name of the plugin for this node; None while a rewrite may still serve it, and for the HTP."""
+    if op.target.within("qnn"):
+        return None
     name = f"Polyfix{op.node.op_type}"
     op.require(op.target.within(PLUGINS_OVER_FUNCTIONS), f"the plugin {name} needs TensorRT 10.7 or TensorRT-RTX 1.7")
     op.require(data.dtype in types, f"the plugin {name} takes no {data.dtype.name} data")
