@@ -75,6 +75,11 @@ def detach(nodes: Iterable[ir.Node]) -> None:
             node.replace_input_with(index, None)
 
 
+def value_names(scopes: Iterable[ir.Graph]) -> Names:
+    values = (v for graph in scopes for group in (own_values(graph), *(n.outputs for n in graph)) for v in group)
+    return Names(value.name for value in values)
+
+
 class Names:
     """Hands out names that are unique across all scopes, so that a node can move between them.
 

@@ -1,9 +1,7 @@
 #!/usr/bin/env python3
 """How many of ONNX's operator tests TensorRT-RTX builds after each tool, with the expected outputs intact.
 
-Tests with tensors in and out count, less the `_expanded` twins, strings and training. As in exported
-models, every input but the first becomes an initializer if its rank is 0 or 1. The peers need
-`pip install onnxsim onnxslim onnx-graphsurgeon`.
+operator_tests.py says which tests count. The peers need `pip install onnxsim onnxslim onnx-graphsurgeon`.
 """
 
 from __future__ import annotations
@@ -13,19 +11,15 @@ import contextlib
 import importlib
 import multiprocessing
 import os
-import re
 import tempfile
-import warnings
 from collections import Counter
-from collections.abc import Iterator
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx_ir as ir
-from onnx.backend.test.loader import load_model_tests
+from operator_tests import Test, operator_tests
 from polygraphy.tools._main import main as polygraphy
 
 from polyfix.checks.difference import difference
@@ -40,36 +34,6 @@ PRELOADED = {
     "onnxsim": ["onnxsim"],
     "onnxslim": ["onnxslim"],
 }
-
-
-@dataclass
-class Test:
-    name: str
-    model: onnx.ModelProto
-    feed: dict[str, np.ndarray]
-    expected: list[np.ndarray]
-
-
-def array(value: object) -> np.ndarray:
-    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
-
-
-def operator_tests() -> Iterator[Test]:
-    with warnings.catch_warnings(action="ignore"):
-        found = load_model_tests(kind="node")
-    for test in found:
-        graph = test.model.graph
-        types = {port.type.tensor_type.elem_type for port in (*graph.input, *graph.output)}
-        if re.search("expanded|training", test.name) or types & {0, onnx.TensorProto.STRING}:
-            continue
-        if graph.input and not any(node.domain for node in graph.node):
-            given, expected = ([array(value) for value in values] for values in test.data_sets[0])
-            feed = {port.name: value for port, value in zip(graph.input, given, strict=False)}
-            for port in [port for port in graph.input[1:] if feed[port.name].ndim < 2]:
-                graph.input.remove(port)
-                graph.initializer.append(onnx.numpy_helper.from_array(feed.pop(port.name), port.name))
-            test.model.ir_version = max(test.model.ir_version, 4)
-            yield Test(test.name.removeprefix("test_"), test.model, feed, expected)
 
 
 def apply(tool: str, path: str) -> None:
@@ -121,7 +85,7 @@ def main() -> None:
     parser.add_argument("-k", default="", help="only the tests whose name matches this regular expression")
     parser.add_argument("-v", "--verbose", action="store_true", help="list each test that does not pass")
     args = parser.parse_args()
-    tests = [test for test in operator_tests() if re.search(args.k, test.name)]
+    tests = list(operator_tests(args.k))
     tensorrt.start("tensorrt_rtx")
     for tool in args.tools:
         for module in ["onnxruntime", "onnx.reference", "polygraphy.tools.registry", *PRELOADED[tool]]:

@@ -69,7 +69,8 @@ def _register(**fields: Any) -> Callable[[_F], _F]:
 
 def _tuple(cures: Limit | Iterable[Limit]) -> tuple[Limit, ...]:
     named = (cures,) if isinstance(cures, Limit) else tuple(cures)
-    return (*named, *(each for each in LIMITS.values() if each not in named and set(each.like) & set(named)))
+    wanted = set(named)
+    return (*named, *(each for each in LIMITS.values() if not wanted.isdisjoint(each.like) and each not in wanted))
 
 
 def rule(

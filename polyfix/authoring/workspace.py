@@ -57,10 +57,8 @@ class Workspace:
     def count_names(self) -> None:
         """Needed again after an edit that brings in names without claiming them."""
         scopes = graphs.all_graphs(self.model)
-        nodes = [node for graph in scopes for node in graph]
-        values = [value for graph in scopes for value in graphs.own_values(graph)]
-        self.node_names = graphs.Names(node.name for node in nodes)
-        self.value_names = graphs.Names(value.name for value in [*values, *(v for n in nodes for v in n.outputs)])
+        self.node_names = graphs.Names(node.name for graph in scopes for node in graph)
+        self.value_names = graphs.value_names(scopes)
 
     def learn(self) -> Facts:
         """Facts for the model as it is now, those inside bodies included."""

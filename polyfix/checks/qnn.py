@@ -24,7 +24,7 @@ from polyfix.engine.splice import origin
 from polyfix.errors import brief
 from polyfix.facts.schemas import RANDOM_OPERATORS
 from polyfix.progress import Progress
-from polyfix.report import Blocker, Check, Outcome, provenance
+from polyfix.report import Blocker, Check, Outcome, provenance, wording
 
 Arrays = Sequence[np.ndarray]
 
@@ -100,7 +100,7 @@ class _Trial:
                     return self._wrong(culprit, fault)
                 worst, remark = max(worst, overall), f" The model itself amplifies FP16 rounding: {fault}."
         how = "the right shapes (the model is random)" if self._is_random else f"a relative error of {worst:.1e}"
-        detail += f", and the simulator gave {how} in {len(results)} run{'s' * (len(results) > 1)}.{remark}"
+        detail += f", and the simulator gave {how} in {wording.count(len(results), 'run')}.{remark}"
         return Verdict(Check("compiler", Outcome.PASSED, detail), built=True)
 
     def _compile(self, path: Path) -> list[tuple[str, str, str]]:

@@ -73,16 +73,9 @@ def _cuts(original: ir.Model, fixed: ir.Model) -> list[str]:
     return list(dict.fromkeys(value.name for value in inputs if value and value.name and value.name in shared))
 
 
-def _names(model: ir.Model) -> graphs.Names:
-    scopes = list(graphs.all_graphs(model))
-    values = [value for graph in scopes for value in graphs.own_values(graph)]
-    values += [value for graph in scopes for node in graph for value in node.outputs]
-    return graphs.Names(value.name for value in values)
-
-
 def _expose(model: ir.Model, cuts: Sequence[str]) -> None:
     """Add these tensors to the outputs."""
-    values, names = _computed(model), _names(model)
+    values, names = _computed(model), graphs.value_names(graphs.all_graphs(model))
     for cut in cuts:
         node = ir.Node("", "Identity", [values[cut]], outputs=[ir.Value(name=names.claim(cut))])
         model.graph.append(node)
@@ -91,7 +84,7 @@ def _expose(model: ir.Model, cuts: Sequence[str]) -> None:
 
 def _sever(model: ir.Model, cuts: Sequence[str], types: Sequence[ir.DataType]) -> list[str]:
     """Expose these tensors, and give their readers new inputs in their place. Returns the names of those."""
-    values, names = _computed(model), _names(model)
+    values, names = _computed(model), graphs.value_names(graphs.all_graphs(model))
     ports = [names.claim(cut) for cut in cuts]
     for cut, port, dtype in zip(cuts, ports, types, strict=True):
         model.graph.inputs.append(given := ir.Value(name=port, type=ir.TensorType(dtype)))

@@ -41,10 +41,10 @@ def splice(
         heirs[value] = new
     whole = old.metadata_props
     short = {key: text for key, text in whole.items() if not key.startswith(_BULKY_METADATA)}
+    last = {new.producer() for new in heirs.values()}
     for node in graphs.walk(nodes):
         if node.name is None:  # built by the rule; a copied node keeps its own name and metadata
-            is_last = any(new.producer() is node for new in heirs.values())
-            node.metadata_props.update({**(whole if is_last else short), RULE_KEY: rule, ORIGIN_KEY: source})
+            node.metadata_props.update({**(whole if node in last else short), RULE_KEY: rule, ORIGIN_KEY: source})
     for value, new in heirs.items():
         _rewire(work, value, new)
         new.name, new.type, new.shape, new.doc_string = value.name, value.type, value.shape, value.doc_string

@@ -144,10 +144,9 @@ class Sweep:
     def _call(self, view: NodeView, function: ir.Function) -> list[ir.Node] | None:
         """Facts differ from call to call, so a call is inlined if its body needs work, and else left as it is."""
         node, rule = view.node, self._rules.on.get("inline-function")
-        if self._work.plugins.match(node, is_call=True):
+        if not self._journal.has_fuel or self._work.plugins.match(node, is_call=True):
             rule = None
-        is_wanted = rule is not None and self._journal.has_fuel
-        if rule and is_wanted and (self._work.options.fp16 or self._refusals(view) or self._needs_work(function, node)):
+        if rule and (self._work.options.fp16 or self._refusals(view) or self._needs_work(function, node)):
             nodes, results = graphs.instantiate(function, node)
             for inner in graphs.walk(nodes):
                 inner.name = f"{graphs.label(node)}/{graphs.label(inner)}"

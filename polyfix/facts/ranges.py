@@ -95,7 +95,8 @@ def _of_array(array: np.ndarray) -> Range:
     is_nan = np.isnan(array)
     numbers = array[~is_nan] if is_nan.any() else array
     lo, hi = (numbers.min().item() + 0, numbers.max().item() + 0) if numbers.size else (0.0, 0.0)
-    return Range(lo, hi, bool(np.all(np.floor(numbers) == numbers)), bool(is_nan.any()), proven=True)
+    is_whole = array.dtype.kind != "f" or bool(np.all(np.floor(numbers) == numbers))
+    return Range(lo, hi, is_whole, bool(is_nan.any()), proven=True)
 
 
 def _of_type(fact: Fact) -> Range:

@@ -52,10 +52,11 @@ def convert(work: Workspace, trials: Trials | None, progress: Progress) -> Conve
         except ChildError as error:
             basis = f"Ranges were NOT measured: {error}."
     check = Check("fp16", Outcome.NOT_RUN, f"Not compared in FP16. {basis}")
+    model = None
     if trials and half and work.options.verify:
         progress.step("Comparing the outputs, with each FP16 tensor rounded")
-        if fault := trials.fault(_built(work, layout, kept, half)):
-            half = _search(work, layout, kept, half, trials, progress)
+        if fault := trials.fault(model := _built(work, layout, kept, half)):
+            model, half = None, _search(work, layout, kept, half, trials, progress)
             basis += f" {count(trials.count, 'trial')} moved more to FP32, since at first {fault}."
         detail = f"With each FP16 tensor rounded, the relative error is at most {trials.error:.2g}. {basis}"
         if random := sorted(trials.verifier.random):
@@ -68,7 +69,9 @@ def convert(work: Workspace, trials: Trials | None, progress: Progress) -> Conve
             work.model, None, listed, Check("fp16", Outcome.NOT_RUN, f"Nothing was converted.{ending}"), []
         )
     fix = Fix(RULE, "within rounding", "", detail=_summary(layout, half))
-    return Conversion(_built(work, layout, kept, half), fix, listed, check, trials.outputs if trials else [])
+    if model is None:
+        model = _built(work, layout, kept, half)
+    return Conversion(model, fix, listed, check, trials.outputs if trials else [])
 
 
 _MADE_UP = "Ranges were measured on made-up data; --load-inputs gives real data, which can be larger."

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from polyfix.authoring import Site, Tensor, rule
 from polyfix.facts import Dim, symbolic
 from polyfix.rules.contrib import heads
+from polyfix.rules.support.blocks import positions
 from polyfix.targets.tensorrt.attention import attention_form, attention_kernel, attention_rank, attention_shared_input
 from polyfix.targets.tensorrt.operators import missing_operator
 
@@ -36,8 +37,8 @@ def decompose_attention(
         scores = op.Tanh(scores / cap) * cap
     bias = None if mask is None else _bias(op, mask, k.shape[2], q.dtype)
     if op.view.attr("is_causal"):
-        at = op.Unsqueeze(heads.positions(op, q.shape[2]), axes=[1])
-        is_seen = heads.positions(op, k.shape[2]) <= (at if past_k is None else at + op.dims(past_k.shape[2]))
+        at = op.Unsqueeze(positions(op, q.shape[2]), axes=[1])
+        is_seen = positions(op, k.shape[2]) <= (at if past_k is None else at + op.dims(past_k.shape[2]))
         causal = _bias(op, is_seen, None, q.dtype)
         bias = causal if bias is None else bias + causal
     if mask is None:
@@ -58,9 +59,7 @@ def _is_usual(op: Site) -> bool:
 
 def _for_each_head(op: Site, x: Tensor, count: Dim) -> Tensor:
     own = x.shape[1]
-    return (
-        x if own in (1, count) else op.Gather(x, heads.positions(op, count) / (op.dims(count) / op.dims(own)), axis=1)
-    )
+    return x if own in (1, count) else op.Gather(x, positions(op, count) / (op.dims(count) / op.dims(own)), axis=1)
 
 
 def _bias(op: Site, mask: Tensor, keys: Dim | None, dtype: ir.DataType) -> Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from polyfix.authoring import Site, Tensor, rule
 from polyfix.facts import symbolic
 from polyfix.rules.support.blocks import move_axis, positions, reshape, unsqueeze, within_budget
-from polyfix.rules.windows import halves, windows
+from polyfix.rules.windows import halves, kernel_of, windows
 from polyfix.targets.tensorrt.convolution import (
     conv_rank,
     implied_padding,
@@ -24,7 +24,7 @@ def fold_conv_axis(op: Site, x: Tensor, w: Tensor, bias: Tensor | None) -> Tenso
     The input is copied for each of these taps, of which there may be 64.
     """
     op.require(x.rank < 8, "it would need a tensor of rank 9")
-    first, *rest = windows(op, x.shape[2:], [w.static(axis) for axis in range(2, w.rank)])
+    first, *rest = windows(op, x.shape[2:], kernel_of(w))
     within_budget(op, first.kernel, MAX_TAPS, "taps")
     (batch, channels), filters, others = x.shape[:2], w.static(0), [0] * len(rest)
     padded = op.Pad(x, pads=[0, 0, first.before, *others, 0, 0, first.after, *others])
@@ -62,7 +62,7 @@ def state_transposed_pads(op: Site, x: Tensor, w: Tensor, *, auto_pad: str, outp
     """Turns `auto_pad` into `pads`, beside which the parser reads `output_padding`."""
     if auto_pad == "VALID":
         return op.same(auto_pad=None)
-    axes = windows(op, x.shape[2:], [w.static(axis) for axis in range(2, w.rank)])
+    axes = windows(op, x.shape[2:], kernel_of(w))
     totals = [each.extent + extra - each.stride for each, extra in zip(axes, output_padding, strict=True)]
     op.require(min(totals) >= 0, "runtimes disagree on a negative padding")
     before, after = zip(*(halves(total, auto_pad) for total in totals), strict=True)

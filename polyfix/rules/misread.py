@@ -14,6 +14,7 @@ from polyfix.authoring import Change, Grade, Site, Stage, Tensor, Workspace, mod
 from polyfix.facts.operators.contraction import REDUCTIONS
 from polyfix.facts.symbolic import INT64_MAX
 from polyfix.rules.opsets import move_to
+from polyfix.rules.support.blocks import widened
 from polyfix.targets.tensorrt import misread
 from polyfix.targets.tensorrt.modes import reduce_of_scalar
 
@@ -92,7 +93,7 @@ def shift_log_sum_exp(op: Site, x: Tensor, *, axes: list[int] | None, keepdims: 
     """
     if not axes and op.view.attr("noop_with_empty_axes"):
         return x
-    wide = x.cast(ir.DataType.FLOAT) if x.dtype.itemsize < 4 else x
+    wide = widened(x)
     peak = op.ReduceMax(wide, axes=axes or None, keepdims=1)
     peak = op.Where(op.Abs(peak) < np.inf, peak, 0)
     total = op.ReduceSum(op.Exp(wide - peak), axes=axes or None, keepdims=keepdims)

@@ -6,7 +6,7 @@ from polyfix.authoring import Site, Tensor, rule
 from polyfix.facts import symbolic
 from polyfix.facts.view import normal_axis
 from polyfix.rules.support.blocks import positions
-from polyfix.rules.windows import Window, halves, same_padding, windows
+from polyfix.rules.windows import Window, halves, kernel_of, same_padding, windows
 from polyfix.targets.tensorrt.modes import pad_wrap
 
 _WEIGHTS = {"Conv": 1, "ConvInteger": 1, "ConvTranspose": 1, "QLinearConv": 3}
@@ -28,7 +28,7 @@ def explicit_pads(op: Site, *inputs: Tensor, auto_pad: str) -> list[Tensor] | No
     operator, x = op.view.operator, inputs[0]
     op.require(not op.view.attr("ceil_mode") and not op.view.attr("output_shape"), "runtimes disagree on its padding")
     weights = inputs[_WEIGHTS[operator]] if operator in _WEIGHTS else None
-    kernel = op.view.attr("kernel_shape") if weights is None else [weights.static(i) for i in range(2, weights.rank)]
+    kernel = op.view.attr("kernel_shape") if weights is None else kernel_of(weights)
     axes = windows(op, x.shape[2:], kernel)
     ends = [(each.before, each.after) for each in axes]
     if auto_pad != "VALID" and operator == "ConvTranspose":

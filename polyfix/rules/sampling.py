@@ -18,7 +18,7 @@ from polyfix.rules.support.blocks import (
     widened,
 )
 from polyfix.rules.support.interpolation import cubic_weight, interpolate
-from polyfix.rules.windows import windows
+from polyfix.rules.windows import kernel_of, windows
 from polyfix.targets.tensorrt.misread import grid_sample_mode_name
 from polyfix.targets.tensorrt.modes import deform_conv_form, grid_sample_rank, grid_sample_volume
 from polyfix.targets.tensorrt.operators import missing_operator
@@ -102,7 +102,7 @@ def deform_conv_by_gather(
 
     The kernel is static. The columns take the memory of im2col, as they do in the operator's own kernels.
     """
-    kernel, places, batch = [w.static(axis) for axis in range(2, w.rank)], offset.shape[2:], x.shape[0]
+    kernel, places, batch = kernel_of(w), offset.shape[2:], x.shape[0]
     rank, taps, count, images = len(kernel), math.prod(kernel), symbolic.product(places), batch * offset_group
     channels, filters = w.static(1) * group, w.static(0)
     shifts, coordinates = reshape(op, widened(offset), [images, taps, rank, *places]), []

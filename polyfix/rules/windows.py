@@ -5,8 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from polyfix.authoring import Site
+from polyfix.authoring import Site, Tensor
 from polyfix.facts import Dim, symbolic
+
+
+def kernel_of(weights: Tensor) -> list[int]:
+    return [weights.static(axis) for axis in range(2, weights.rank)]
 
 
 @dataclass(frozen=True)

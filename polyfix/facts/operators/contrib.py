@@ -18,7 +18,18 @@ def _contrib(*names: str) -> list[str]:
     return [f"com.microsoft::{name}" for name in names]
 
 
-@infers(*_contrib("BiasGelu", "FastGelu", "Gelu", "QuickGelu", "RotaryEmbedding"))
+@infers(
+    *_contrib(
+        "BiasGelu",
+        "FastGelu",
+        "Gelu",
+        "QuickGelu",
+        "RotaryEmbedding",
+        "QLinearLeakyRelu",
+        "QLinearSigmoid",
+        "QLinearSoftmax",
+    )
+)
 def like_input(view: NodeView) -> Fact:
     return Fact(view[0].dtype, view[0].shape)
 

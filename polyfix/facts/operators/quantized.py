@@ -69,11 +69,6 @@ def qlinear_concat(view: NodeView) -> Fact:
     return Fact(view[2].dtype, dims)
 
 
-@infers("com.microsoft::QLinearLeakyRelu", "com.microsoft::QLinearSigmoid", "com.microsoft::QLinearSoftmax")
-def qlinear_pointwise(view: NodeView) -> Fact:
-    return Fact(view[0].dtype, view[0].shape)
-
-
 @infers("com.microsoft::QLinearAveragePool")
 def qlinear_pool(view: NodeView) -> Fact:
     if not view.attr("channels_last"):

@@ -11,6 +11,7 @@ from polyfix.authoring import Site, Tensor, rule
 from polyfix.facts import Dim, symbolic
 from polyfix.rules.contrib import heads
 from polyfix.rules.contrib.operands import padded, plus, require_known
+from polyfix.rules.support.blocks import positions
 from polyfix.targets.tensorrt.operators import missing_operator
 
 SETTINGS = "mask_filter_value num_heads scale unidirectional"
@@ -19,10 +20,10 @@ _INT32 = ir.DataType.INT32
 
 def _between(op: Site, bounds: Tensor, batch: Dim, length: Dim) -> Tensor:
     """From each row's end and, if there are twice as many numbers as rows, its start."""
-    keys = heads.positions(op, length).cast(_INT32)
+    keys = positions(op, length).cast(_INT32)
     if symbolic.equal(bounds.shape[0], batch):
         return keys < op.Reshape(bounds, [-1, 1, 1, 1])
-    rows = op.Reshape(heads.positions(op, batch), [-1, 1, 1, 1])
+    rows = op.Reshape(positions(op, batch), [-1, 1, 1, 1])
     has_starts = op.Equal(op.dims(bounds.shape[0]), op.dims(2 * batch)).cast(ir.DataType.INT64)
     starts = op.Gather(bounds, rows + has_starts * op.dims(batch)) * has_starts.cast(_INT32)
     return (keys < op.Gather(bounds, rows)) & ~(keys < starts)
@@ -42,10 +43,10 @@ def _padding(op: Site, mask: Tensor, scores: Tensor) -> Tensor:
 def _causal(op: Site, scores: Tensor, past: Dim) -> Tensor:
     """Query i sees the keys up to past + i, and the last query sees all."""
     queries, keys = scores.shape[2:]
-    last = heads.positions(op, queries) + op.dims(past)
+    last = positions(op, queries) + op.dims(past)
     if not symbolic.equal(past + queries, keys):
         last = op.Where(last < op.dims(past + queries - 1), last, op.dims(keys))
-    return op.Where(heads.positions(op, keys) > op.Unsqueeze(last, axes=[1]), heads.lowest(scores.dtype), scores)
+    return op.Where(positions(op, keys) > op.Unsqueeze(last, axes=[1]), heads.lowest(scores.dtype), scores)
 
 
 def _attend(

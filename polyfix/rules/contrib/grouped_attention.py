@@ -9,6 +9,7 @@ from polyfix.authoring import Site, Tensor, rule
 from polyfix.rules.contrib import heads
 from polyfix.rules.contrib.operands import padded, require_known
 from polyfix.rules.contrib.rotary import rotate
+from polyfix.rules.support.blocks import positions
 from polyfix.targets.tensorrt.operators import missing_operator
 
 _SETTINGS = """
@@ -70,14 +71,14 @@ def expand_group_query_attention(op: Site, *inputs: Tensor, num_heads: int, kv_n
     last = op.Reshape(last.cast(ir.DataType.INT64), [-1, 1, 1, 1])
     is_first_prompt = op.Equal(count, total)
     cached = op.Where(is_first_prompt, op.const(0), last + 1 - count)  # only a first prompt can be padded
-    at = cached + op.Unsqueeze(heads.positions(op, count), axes=[1])
+    at = cached + op.Unsqueeze(positions(op, count), axes=[1])
     if op.view.attr("do_rotary"):
         turns = op.Squeeze(at, axes=[1, 3])
         if given_positions is not None:
             start = op.Slice(given_positions, starts=[0, 0], ends=[1, 1])
             turns = op.Where(is_first_prompt, turns + start, given_positions)
         q, k = (rotate(op, x, turns, cos, sin, cos.static(1), op.view.attr("rotary_interleaved")) for x in (q, k))
-    keys = heads.positions(op, total if past_k is None else op.Max(total, op.dims(past_k.shape[2])))
+    keys = positions(op, total if past_k is None else op.Max(total, op.dims(past_k.shape[2])))
     present = [_appended(op, past, new, keys, cached) for past, new in ((past_k, k), (past_v, v))]
     groups = np.arange(num_heads) // (num_heads // kv_num_heads)
     k, v = present if num_heads == kv_num_heads else (op.Gather(x, groups, axis=1) for x in present)

@@ -6,7 +6,6 @@ import ml_dtypes
 import onnx_ir as ir
 
 from polyfix.authoring import Site, Tensor
-from polyfix.facts import Dim
 
 
 def split(op: Site, x: Tensor, count: int) -> Tensor:
@@ -32,10 +31,6 @@ def scores(op: Site, q: Tensor, k: Tensor) -> Tensor:
 
 def lowest(dtype: ir.DataType) -> float:
     return float(ml_dtypes.finfo(dtype.numpy()).min)
-
-
-def positions(op: Site, count: Dim | Tensor) -> Tensor:
-    return op.Range(0, op.dims(count), 1)
 
 
 def scalar(op: Site, x: Tensor) -> Tensor:

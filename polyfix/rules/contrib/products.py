@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from polyfix.authoring import Site, Tensor, rule
 from polyfix.facts.operators.contrib import fused_order
 from polyfix.rules.contrib.operands import plus
+from polyfix.rules.support.blocks import transpose
 from polyfix.targets.tensorrt.operators import missing_operator
 
 CONV_SETTINGS = ("auto_pad", "dilations", "group", "kernel_shape", "pads", "strides")
@@ -19,15 +20,10 @@ _PARAMETERS = {
 }
 
 
-def _transposed(op: Site, x: Tensor, index: int) -> Tensor:
-    perm = fused_order(op.view, index)
-    return x if perm == sorted(perm) else op.Transpose(x, perm=perm)
-
-
 @rule("com.microsoft::FusedMatMul", "com.microsoft::TransposeMatMul", cures=missing_operator)
 def expand_fused_matmul(op: Site, a: Tensor, b: Tensor, *, alpha: float = 1.0) -> Tensor:
     """alpha * (a @ b), with the transpositions that the node names."""
-    a, b = _transposed(op, a, 0), _transposed(op, b, 1)
+    a, b = transpose(op, a, fused_order(op.view, 0)), transpose(op, b, fused_order(op.view, 1))
     return a @ b if alpha == 1 else (a @ b) * alpha
 
 

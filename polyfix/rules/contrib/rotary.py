@@ -8,6 +8,7 @@ from polyfix.authoring import Site, Tensor, rule
 from polyfix.facts import symbolic
 from polyfix.rules.contrib import heads
 from polyfix.rules.contrib.operands import require_known
+from polyfix.rules.support.blocks import positions
 from polyfix.targets.tensorrt.operators import missing_operator
 
 
@@ -35,6 +36,6 @@ def expand_contrib_rotary_embedding(
         y = heads.split(op, x, num_heads or x.static(2) // (2 * half))
     if at.rank < 2:
         op.require(symbolic.equal(symbolic.product(at.shape), 1) is not False, "its positions are not one offset")
-        at = op.Unsqueeze(heads.positions(op, y.shape[2]) + heads.scalar(op, at), axes=[0])
+        at = op.Unsqueeze(positions(op, y.shape[2]) + heads.scalar(op, at), axes=[0])
     y = rotate(op, y, at, cos, sin, half, op.view.attr("interleaved"))
     return heads.merge(op, y) if x.rank == 3 else y

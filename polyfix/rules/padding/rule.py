@@ -32,9 +32,10 @@ def pad_varying_sizes(work: Workspace) -> Iterator[Change]:
     main = work.model.graph
     if not any(node.op_type in ("If", "Loop", "NonZero", "Scan") for node in main):
         return
+    bounds = profile.hull(work.profiles, main)
     for graph in [main, *(body for node in graphs.walk(main) for body in graphs.bodies(node))]:
         yield from _pad(work, graph)
-        if bounds := profile.hull(work.profiles, main):
+        if bounds:
             yield from _pad(work, graph, bounds)
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from polyfix import graphs
 from polyfix.facts import NodeView, symbolic
+from polyfix.facts.control_flow import behind_identities
 from polyfix.targets.limits import limit
 
 _NATIVE = "trt>=10.14 rtx"
@@ -66,14 +66,8 @@ def attention_kernel(node: NodeView) -> bool:
 @limit("Attention", on=_NATIVE, error="Segmentation fault", advice=_ADVICE)
 def attention_shared_input(node: NodeView) -> bool:
     """The compiler crashes where one tensor is both the query and the key or value of Attention."""
-    query, *others = map(_source, node.node.inputs[:3])
+    query, *others = (value and behind_identities(value) for value in node.node.inputs[:3])
     return query in others
-
-
-def _source(value: ir.Value | None) -> ir.Value | None:
-    while value is not None and (producer := value.producer()) is not None and graphs.operator(producer) == "Identity":
-        value = producer.inputs[0]
-    return value
 
 
 @limit(
