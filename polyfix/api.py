@@ -13,11 +13,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import onnx
 
 from polyfix.errors import PolyfixError, VerificationError, brief
+from polyfix.files.inputs import files_named
 from polyfix.job import Job
 from polyfix.options import Options
 from polyfix.progress import Progress
 from polyfix.report import Report
 from polyfix.report.saving import Destinations, ReportFiles
+from polyfix.signals import orderly_exit
 
 if TYPE_CHECKING:
     import onnx_graphsurgeon as gs
@@ -50,7 +52,7 @@ def fix(
     """
     if output is not None:
         return Result(Path(output), fix_into(model, Path(output), report=report, progress=progress, **options))
-    with tempfile.TemporaryDirectory(prefix="polyfix-") as folder:
+    with orderly_exit(), tempfile.TemporaryDirectory(prefix="polyfix-") as folder:
         path = Path(folder, "fixed.onnx")
         found = fix_into(model, path, is_temporary=True, report=report, progress=progress, **options)
         return Result(_surgeon().import_onnx(onnx.load(path)) if _is_graph(model) else onnx.load(path), found)
@@ -67,7 +69,10 @@ def fix_into(
 ) -> Report:
     """`fix`, to a file. The reports do not name a temporary one."""
     source = _source(model)
-    files = ReportFiles(report, spare=[source, path] if isinstance(source, Path) else [path])
+    data = files_named(options.get("data"))
+    if any(path.resolve() == file.resolve() for file in data):
+        raise PolyfixError(f"Cannot write the output '{path}': it holds the input data.")
+    files = ReportFiles(report, spare=[source, path, *data] if isinstance(source, Path) else [path, *data])
     job = Job(source, Options(**options), Progress(progress), pictures=files.need_pictures)
     try:
         job.run(path)
@@ -101,7 +106,7 @@ def diagnose(
     spare = [source] if isinstance(source, Path) else []
     if saved and any(saved.resolve() == path.resolve() for path in spare):
         raise PolyfixError(f"Cannot write the reproducer '{saved}': that is the model's file.")
-    files = ReportFiles(report, spare)
+    files = ReportFiles(report, [*spare, *files_named(options.get("data"))])
     examination = Examination(source, Options(**options), Progress(progress), pictures=files.need_pictures)
     files.save(found := examination.run(narrow=narrow, reproducer=saved))
     return found

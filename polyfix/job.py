@@ -16,7 +16,7 @@ from polyfix import graphs, profile
 from polyfix.authoring import RULES, Grade, Workspace
 from polyfix.checks import checker, compiler, doubles, plugins, quantizers
 from polyfix.checks.child import Child
-from polyfix.checks.samples import Feed, Sampler
+from polyfix.checks.samples import Sampler
 from polyfix.checks.verify import Runnable, Verifier
 from polyfix.collector import paused_collector
 from polyfix.engine import Rewriter
@@ -24,12 +24,14 @@ from polyfix.engine.album import Album
 from polyfix.engine.selection import Selection
 from polyfix.errors import PolyfixError, VerificationError
 from polyfix.files import Draft, check_writable, load_model
+from polyfix.files.inputs import Feed
 from polyfix.files.save import data_files
 from polyfix.fp16 import conversion
 from polyfix.fp16.trials import Trials
 from polyfix.options import Options
 from polyfix.progress import Progress
 from polyfix.report import Check, Outcome, Report
+from polyfix.signals import orderly_exit
 from polyfix.targets import choose_target
 from polyfix.targets.plugins import Plugin
 
@@ -57,7 +59,7 @@ class Job:
     def run(self, output: Path) -> Report:
         """Write the fixed model, also if blockers are left. On an error, `output` stays as it was."""
         check_writable(output)
-        with self._cleanup, paused_collector():
+        with orderly_exit(), self._cleanup, paused_collector():
             chosen = "" if self._options.target else " (by default; --target chooses another)"
             self._progress.step(f"Target: {self._target}{chosen}")
             model = load_model(self._source)
@@ -101,8 +103,9 @@ class Job:
                     raise VerificationError(message, self.report)
             if self._options.plugins:
                 self.report.checks.append(plugins.usage(rewriter.work, output))
-            in_place = isinstance(self._source, Path) and self._source.absolute() == output.absolute()
-            draft.publish(spare=() if in_place else weights)
+            draft.publish()
+            for older in draft.other_data_files():
+                self._progress.step(f"Kept '{older}', which '{output}' does not read. Delete it if no other model does")
         return self.report
 
     def _measure(self, model: ir.Model, weights: set[Path]) -> None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 GivenProfile = Mapping[str, Sequence[Sequence[int]]]
+Data = Mapping[str, Any] | str | os.PathLike[str]  # one run's arrays, or a file of runs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +26,7 @@ class Options:
     plugins: Sequence[str] = ()
     check: Literal["none", "parse", "build"] = "build"
     verify: bool = True
-    data: Iterable[Mapping[str, Any]] | None = None
+    data: Data | Iterable[Data] | None = None
     value_ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     seed: int = 0
     iterations: int = 1

@@ -12,10 +12,11 @@ from polyfix import graphs, profile
 from polyfix.authoring import Workspace
 from polyfix.checks import plugins
 from polyfix.checks.child import Child, ChildCrash, ChildError, ChildTimeout
-from polyfix.checks.samples import Feed, Sampler
+from polyfix.checks.samples import Sampler
 from polyfix.checks.workers.tensorrt import Ranges
 from polyfix.engine.splice import origin
 from polyfix.errors import brief
+from polyfix.files.inputs import Feed
 from polyfix.progress import Progress
 from polyfix.report import Blocker, Check, Outcome, provenance
 

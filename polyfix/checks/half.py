@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polyfix.checks.samples import Feed
+from polyfix.files.inputs import Feed
 
 _RELATIVE = 0.02  # of the whole tensor's norm, and of each value
 _SPREAD = 0.2  # of the typical size, for each value

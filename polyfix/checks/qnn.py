@@ -18,11 +18,11 @@ from polyfix.authoring import Workspace
 from polyfix.checks.child import Child, ChildCrash, ChildError, ChildTimeout
 from polyfix.checks.compiler import Verdict
 from polyfix.checks.half import Agreement, agreement, as_half, overall_error
-from polyfix.checks.samples import Feed
 from polyfix.checks.verify import ORT, Runnable
 from polyfix.engine.splice import origin
 from polyfix.errors import brief
 from polyfix.facts.schemas import RANDOM_OPERATORS
+from polyfix.files.inputs import Feed
 from polyfix.progress import Progress
 from polyfix.report import Blocker, Check, Outcome, provenance, wording
 

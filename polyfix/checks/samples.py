@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import onnx_ir as ir
@@ -14,9 +14,9 @@ from polyfix.authoring import Workspace
 from polyfix.checks.roles import Role, role
 from polyfix.errors import PolyfixError
 from polyfix.facts import Dim, symbolic
+from polyfix.files.inputs import Feed, read_feeds
 from polyfix.profile import Shape
 
-Feed: TypeAlias = dict[str, Any]
 Shapes: TypeAlias = dict[str, Shape]
 
 # Without a profile: the size of an input's first dynamic axis, that of the others, and a step that sets those apart.
@@ -139,16 +139,7 @@ class Sampler:
 
     def given(self) -> Iterator[Feed]:
         """The user's data, checked against the model and the profile."""
-        for feed in self._options.data or ():
-            if not isinstance(feed, Mapping):
-                raise PolyfixError("Each item of the given data must map input names to arrays.")
-            if missing := self._inputs.keys() - feed.keys():
-                raise PolyfixError(f"The given data lacks the input '{min(missing)}'.")
-            arrays = {
-                name: feed[name] if isinstance(feed[name], list) else np.asarray(feed[name]) for name in self._inputs
-            }
-            for name, array in arrays.items():
-                _check_fit(self._inputs[name], array)
+        for arrays in read_feeds(() if self._options.data is None else self._options.data, self._inputs):
             for name, bounds in self._bounds.items():
                 seen = (
                     np.ravel(arrays[name]).tolist()
@@ -158,17 +149,6 @@ class Sampler:
                 if name in arrays and profile.outside(bounds, seen):
                     raise PolyfixError(f"The given data for '{name}' is outside the profile: {seen}.")
             yield arrays | self._frozen
-
-
-def _check_fit(value: ir.Value, array: Any) -> None:
-    """onnx.reference would run on data of any shape."""
-    if not isinstance(value.type, ir.TensorType) or not isinstance(array, np.ndarray):
-        return
-    if array.dtype.kind in "OSU" and value.dtype != ir.DataType.STRING:
-        raise PolyfixError(f"The given data for '{value.name}' is not an array of numbers.")
-    is_scalar = array.size == 1 and value.shape == ir.Shape([])  # ONNX Runtime takes it in any rank
-    if not is_scalar and (problem := profile.misfit(value, array.shape)):
-        raise PolyfixError(f"The given data for '{value.name}' {problem}.")
 
 
 def _numpy_type(value: ir.Value) -> np.dtype:

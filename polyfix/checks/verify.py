@@ -16,10 +16,11 @@ from polyfix import custom, graphs
 from polyfix.authoring import Workspace
 from polyfix.checks.child import Child, ChildError, ChildTimeout
 from polyfix.checks.difference import USUAL_TOLERANCE, difference
-from polyfix.checks.samples import FLAVOURS, Feed, Sampler
+from polyfix.checks.samples import FLAVOURS, Sampler
 from polyfix.errors import PolyfixError
 from polyfix.facts import NodeView
 from polyfix.facts.schemas import RANDOM_OPERATORS
+from polyfix.files.inputs import Feed
 from polyfix.report import Check, Outcome
 from polyfix.report.record import OutputError
 from polyfix.report.tally import Tally

@@ -28,6 +28,7 @@ from polyfix.options import Options
 from polyfix.progress import Progress
 from polyfix.report import Blocker, Check, Outcome, Report, provenance
 from polyfix.report.record import Diagnosis, Problem, Reproducer
+from polyfix.signals import orderly_exit
 from polyfix.targets import choose_target
 
 
@@ -40,7 +41,11 @@ class Examination:
         self._report = self._job.report
 
     def run(self, *, narrow: bool = True, reproducer: Path | None = None) -> Report:
-        with tempfile.TemporaryDirectory(prefix="polyfix-") as folder, contextlib.ExitStack() as cleanup:
+        with (
+            orderly_exit(),
+            tempfile.TemporaryDirectory(prefix="polyfix-") as folder,
+            contextlib.ExitStack() as cleanup,
+        ):
             self._scratch, fixed = Path(folder), Path(folder, "fixed.onnx")
             try:
                 self._job.run(fixed)

@@ -10,10 +10,10 @@ import numpy as np
 import onnx_ir as ir
 
 from polyfix import graphs, profile
-from polyfix.checks.samples import Feed
 from polyfix.checks.workers.tensorrt import Ranges
 from polyfix.facts import Fact, Facts, symbolic
 from polyfix.facts.fact import declare
+from polyfix.files.inputs import Feed
 
 
 @dataclass(frozen=True)

@@ -194,9 +194,11 @@ def data_options(loader: DataLoaderArgs) -> dict[str, Any]:
     """Polygraphy's data-loader flags: either the data itself, or how to make it up."""
     if loader.is_using_random_data():
         return {"value_ranges": loader.val_range or {}, "seed": loader.seed or 0, "iterations": loader.iterations or 1}
+    if loader.load_inputs_paths:
+        return {"data": list(loader.load_inputs_paths)}
     try:
         return {"data": list(loader.get_data_loader())}
     except PolygraphyException:
         raise
-    except Exception as error:  # from the user's file or script
+    except Exception as error:  # from the user's script
         return G_LOGGER.critical(f"Cannot load the input data: {type(error).__name__}: {error}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 from collections.abc import Callable
 
 from polygraphy import config, util
@@ -12,7 +13,7 @@ from polygraphy.tools.args import util as args_util
 
 from polyfix.extension import internals
 from polyfix.extension.flag import FlagArgs, has_rtx, is_qnn, path_of
-from polyfix.extension.outputs import EXIT_STATUSES
+from polyfix.extension.outputs import EXIT_STATUSES, interruptible
 
 
 class ConvertArgs(FlagArgs):
@@ -29,9 +30,11 @@ class ConvertArgs(FlagArgs):
         internals.around(internals.tool("convert"), "run_impl", self._convert)
 
     def _convert(self, stock: Callable[[argparse.Namespace], int | None], args: argparse.Namespace) -> int | None:
-        if not self.enabled:
-            return stock(args)
+        return interruptible(functools.partial(self._convert_fixed, stock), args) if self.enabled else stock(args)
+
+    def _convert_fixed(self, stock: Callable[[argparse.Namespace], int | None], args: argparse.Namespace) -> int | None:
         target = self.options["target"]
+        self.read_input_files()
         if args.convert_to == "onnx" or (args.convert_to is None and args.output.endswith(".onnx")):
             self._leave_dynamic(args)
             return self._write_onnx(target, args.output)

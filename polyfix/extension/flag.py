@@ -68,6 +68,18 @@ class FlagArgs(FixArgs):
                 f"--polyfix needs an ONNX model, and got {f'one of the type {kind}' if kind else 'none'}."
             )
 
+    def read_input_files(self) -> None:
+        """Have `--load-inputs` take polyfix's formats too, for all that the command runs."""
+        data, model = self.arg_groups[DataLoaderArgs], self.arg_groups[ModelArgs]
+
+        def add_to_script(_: object, script: Script, *__: object, **___: object) -> Any:
+            shapes = {name: list(meta.shape) for name, meta in model.input_shapes.items()}
+            settings = {"shapes": shapes or None, "frozen": list(self.options["freeze"]) or None}
+            return script.set_data_loader(invoke(script, "LoadInputs", data.load_inputs_paths, model.path, **settings))
+
+        if data.load_inputs_paths and model.model_type == "onnx":
+            internals.around(data, "add_to_script_impl", add_to_script)
+
     def set_up_tensorrt(self, args: argparse.Namespace) -> None:
         """Switch to TensorRT-RTX if it is the target, or the only one installed. Polygraphy's variable overrules."""
         asked = (self.options["target"] or "").startswith("trt-rtx")

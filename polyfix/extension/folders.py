@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import multiprocessing
 import os
+import signal
 import threading
+import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +21,7 @@ from polyfix.diagnosis import Examination
 from polyfix.errors import PolyfixError, VerificationError, brief
 from polyfix.extension.arguments import FixArgs, load_scripts
 from polyfix.extension.outputs import EXIT_STATUSES, REPRODUCER_SUFFIX, ModelTool, OutputArgs
+from polyfix.files.inputs import files_named
 from polyfix.job import Job
 from polyfix.options import Options
 from polyfix.progress import Progress
@@ -60,19 +63,27 @@ def run(tool: ModelTool, folder: Path, destination: Path, suffix: str, handle: C
     if destination.exists() and not destination.is_dir():
         raise PolyfixError(f"'{folder}' is a folder, so '{destination}' must be one too.")
     names = _models(folder, None if suffix == REPRODUCER_SUFFIX else destination)
-    files = ReportFiles(outputs.reports)
+    files = ReportFiles(outputs.reports, files_named(options.data))
     G_LOGGER.info(f"Target: {target}" + " (by default; --target chooses another)" * (not options.target))
     tasks = [
         Task(folder / name, destination / name.with_suffix(suffix), options, files.need_pictures) for name in names
     ]
     pool = ThreadPoolExecutor(outputs.jobs)
+    futures: list[Future[Report]] = []
     try:
-        futures = [pool.submit(_isolated, handle, task, tool.arg_groups[FixArgs].scripts) for task in tasks]
+        futures += (pool.submit(_isolated, handle, task, tool.arg_groups[FixArgs].scripts) for task in tasks)
         is_quiet = G_LOGGER.module_severity.get() > G_LOGGER.INFO
         for _ in tqdm(as_completed(futures), total=len(futures), unit="model", disable=is_quiet):
             pass
+    except BaseException:  # Ctrl-C or SIGTERM
+        pool.shutdown(wait=False, cancel_futures=True)
+        while not all(future.done() for future in futures):
+            for process in multiprocessing.active_children():
+                process.terminate()
+            time.sleep(0.1)
+        raise
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown()
     reports = [future.result() for future in futures]
     for name, report in zip(names, reports, strict=True):
         report.model, report.target = str(name), target
@@ -100,7 +111,7 @@ def _models(folder: Path, output: Path | None) -> list[Path]:
 def _isolated(handle: Callable[[Task], Report], task: Task, scripts: Sequence[str]) -> Report:
     try:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start, (scripts,)) as process:
-            return process.submit(handle, task).result()
+            return process.submit(_handle_or_end, handle, task).result()
     except PolyfixError as error:
         return Report("", error=str(error))
     except BrokenProcessPool:
@@ -109,10 +120,18 @@ def _isolated(handle: Callable[[Task], Report], task: Task, scripts: Sequence[st
         return Report("", error=f"{type(error).__name__}: {brief(error)}")
 
 
+def _handle_or_end(handle: Callable[[Task], Report], task: Task) -> Report:
+    try:
+        return handle(task)
+    except SystemExit:  # it has cleaned up after SIGTERM, and the pool would keep the process waiting for more work
+        os._exit(1)
+
+
 def _start(scripts: Sequence[str]) -> None:
     def leave_with(parent: Any) -> None:
         parent.join()
-        os._exit(1)
+        os.kill(os.getpid(), signal.SIGTERM)
 
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C, and then ends this process
     threading.Thread(target=leave_with, args=(multiprocessing.parent_process(),), daemon=True).start()
     load_scripts(scripts)

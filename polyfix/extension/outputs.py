@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
-from collections.abc import Iterator
+import signal
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from polygraphy.logger import G_LOGGER
@@ -15,6 +16,7 @@ from polygraphy.tools.base import Tool
 
 import polyfix
 from polyfix.extension.arguments import FixArgs, ShapeArgs, data_options
+from polyfix.signals import orderly_exit
 
 if TYPE_CHECKING:
     from polyfix.report import Report
@@ -57,9 +59,22 @@ class ModelTool(Tool):
     def get_subscriptions_impl(self) -> list[BaseArgs]:
         return [FixArgs(), ShapeArgs(), OutputArgs(), DataLoaderArgs(allow_custom_input_shapes=False)]
 
+    def run(self, args: argparse.Namespace) -> int | None:
+        return interruptible(super().run, args)
+
     def options(self) -> dict[str, Any]:
         groups = self.arg_groups
         return groups[FixArgs].options | groups[ShapeArgs].options | data_options(groups[DataLoaderArgs])
+
+
+def interruptible(command: Callable[[argparse.Namespace], int | None], args: argparse.Namespace) -> int | None:
+    """Run the command so that Ctrl-C or SIGTERM ends it with no traceback and no temporary file left."""
+    try:
+        with orderly_exit():
+            return command(args)
+    except KeyboardInterrupt:
+        G_LOGGER.error("Interrupted.")
+        return 128 + signal.SIGINT
 
 
 @contextlib.contextmanager

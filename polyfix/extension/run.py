@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 import argparse
+import operator
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from polygraphy.logger import G_LOGGER
-from polygraphy.tools.args import ComparatorRunArgs, ModelArgs, OnnxLoadArgs, OnnxrtSessionArgs, RunnerSelectArgs
+from polygraphy.tools.args import (
+    ComparatorRunArgs,
+    DataLoaderArgs,
+    ModelArgs,
+    OnnxLoadArgs,
+    OnnxrtSessionArgs,
+    RunnerSelectArgs,
+)
 from polygraphy.tools.script import Script
 
 from polyfix.extension import internals
 from polyfix.extension.comparing import CompareArgs
 from polyfix.extension.flag import FlagArgs, invoke, is_qnn, path_of
-from polyfix.extension.outputs import plain_errors
+from polyfix.extension.outputs import interruptible, plain_errors
 from polyfix.extension.qnn import QnnArgs
 
 TARGET_RUNNERS = ("trt", "qnn")
@@ -31,12 +39,17 @@ class RunArgs(FlagArgs):
         self._runners = list(select.runners.keys())
         self.arg_groups[QnnArgs].model = lambda script: self._model(script, "qnn")
         self._compare.subject = self._subject
+        internals.around(internals.tool("run"), "run_impl", interruptible if self.enabled else operator.call)
         if self.enabled:
             self._check_runners()
             if not args.gen_script and self._runners[0] not in TARGET_RUNNERS:
                 self._check_model()
             if "trt" in self._runners:
                 self.set_up_tensorrt(args)
+        paths = self.arg_groups[DataLoaderArgs].load_inputs_paths
+        is_beyond_polygraphy = any(path.lower().endswith((".npy", ".npz", ".txt")) for path in paths)
+        if self.enabled or (self._compare.reads_inputs and is_beyond_polygraphy):
+            self.read_input_files()
         if self.enabled or self._compare.layers:
             self.feed_tensorrt(lambda script: self._model(script, "trt"))
         if self._compare.layers:

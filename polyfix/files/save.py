@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import filecmp
 import itertools
+import mmap
 import os
 import re
 import secrets
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO, Self
 
-import onnx
 import onnx_ir as ir
 
 from polyfix import graphs
 from polyfix.errors import PolyfixError
-from polyfix.files import structure
 from polyfix.progress import Progress
 
 _MAX_EMBEDDED_TOTAL = 2**31 - 2**28
@@ -69,7 +69,8 @@ def check_writable(path: Path, what: str = "output") -> None:
 class Draft:
     """A model written beside its destination, where the checks read it. Only `publish` keeps it.
 
-    External weights go to a file that does not exist yet, so that one rename switches both.
+    External weights go to a file that does not exist yet, so that one rename switches both. No older weights file
+    is ever changed or deleted, since a model anywhere may read it; one that holds the same bytes is used again.
     This consumes the model: its tensors end up pointing at the new file.
     With `external`, the weights go to that file even if none of them is in one now.
     """
@@ -81,7 +82,8 @@ class Draft:
         self._model, self.destination, self._progress = model, destination, progress or Progress()
         self.path = destination.with_name(f".polyfix-{secrets.token_hex(6)}.onnx")
         self.data_path: Path | None = None
-        self._published = False
+        self._owns_data = True
+        self._is_publishing = False
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as on_failure:
@@ -93,8 +95,11 @@ class Draft:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for path in () if self._published else filter(None, (self.path, self.data_path)):
-            path.unlink(missing_ok=True)
+        if self._is_publishing and not self.path.exists():  # true also if a signal came right after the rename
+            return
+        self.path.unlink(missing_ok=True)
+        if self.data_path and self._owns_data:
+            self.data_path.unlink(missing_ok=True)
 
     @property
     def size(self) -> int:
@@ -118,9 +123,14 @@ class Draft:
                 large.append((tensor, put))
             elif isinstance(tensor, ir.ExternalTensor):  # shape inference cannot read a small one from a file
                 put(ir.Tensor(tensor.numpy().copy(), tensor.dtype, **_notes(tensor)))
-        if large:
-            with self._new_data_file() as file:
-                self._stream(large, file)
+        if not large:
+            return
+        with self._new_data_file() as file:
+            offsets = self._stream([tensor for tensor, _ in large], file)
+        location = self._reuse_equal_file(Path(file.name)).name
+        for (tensor, put), offset in zip(large, offsets, strict=True):
+            place, shape = (location, offset, tensor.nbytes, tensor.dtype), ir.Shape(tensor.shape.numpy())
+            put(ir.ExternalTensor(*place, shape=shape, base_dir=self.path.parent, **_notes(tensor)))
 
     def _new_data_file(self) -> BinaryIO:
         for number in itertools.count():
@@ -131,11 +141,11 @@ class Draft:
                 break
         return file
 
-    def _stream(self, slots: list[Slot], file: BinaryIO) -> None:
-        assert self.data_path is not None
+    def _stream(self, weights: list[ir.TensorProtocol], file: BinaryIO) -> list[int]:
+        """Gives the offset of each."""
         offsets: dict[object, int] = {}
-        for tensor, put in slots:
-            key = (tensor.path, tensor.offset, tensor.nbytes) if isinstance(tensor, ir.ExternalTensor) else id(tensor)
+        keys = [(t.path, t.offset, t.nbytes) if isinstance(t, ir.ExternalTensor) else id(t) for t in weights]
+        for key, tensor in zip(keys, weights, strict=True):
             if key not in offsets:
                 file.write(bytes(-file.tell() % _ALIGNMENT))
                 offsets[key] = file.tell()
@@ -144,49 +154,42 @@ class Draft:
                 else:
                     file.write(tensor.tobytes())
                 self._progress.beat(f"{file.tell() / 1e9:.1f} GB written")
-            place = (self.data_path.name, offsets[key], tensor.nbytes, tensor.dtype)
-            put(
-                ir.ExternalTensor(
-                    *place, shape=ir.Shape(tensor.shape.numpy()), base_dir=self.path.parent, **_notes(tensor)
-                )
-            )
+        return [offsets[key] for key in keys]
 
-    def publish(self, spare: Collection[Path] = ()) -> None:
-        """Replace the destination, then delete its old weights file unless that is one of `spare`."""
-        stale = [path for path in _own_data_files(self.destination) if path.resolve() not in spare]
+    def _reuse_equal_file(self, written: Path) -> Path:
+        """So that repeating a command leaves no second copy of the weights. Gives the file to read them from."""
+        for older in self.other_data_files():
+            # ONNX refuses to load weights through a link of either kind.
+            is_plain = not older.is_symlink() and older.stat().st_nlink == 1 and os.access(older, os.R_OK)
+            if is_plain and self._is_published(older) and filecmp.cmp(older, written, shallow=False):
+                written.unlink()
+                self._owns_data, self.data_path = False, older
+                return older
+        return written
+
+    def _is_published(self, data: Path) -> bool:
+        """Whether the destination names this file. Any other may be a running command's, and go again."""
+        if not self.destination.is_file() or not self.destination.stat().st_size:
+            return False
+        with self.destination.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            return content.find(data.name.encode()) >= 0
+
+    def other_data_files(self) -> list[Path]:
+        """The weights files that are named after the destination, and that this model does not read."""
+        pattern = re.compile(re.escape(self.destination.name) + r"(\.\d+)?\.data")
+        beside = (path for path in self.destination.parent.iterdir() if pattern.fullmatch(path.name))
+        return sorted(path for path in beside if path != self.data_path and path.is_file())
+
+    def publish(self) -> None:
         with self._writing():
-            for path in filter(None, (self.path, self.data_path)):
+            for path in filter(None, (self.path, self.data_path if self._owns_data else None)):
                 with path.open("r+b") as file:
                     os.fsync(file.fileno())
             if self.destination.exists():
                 shutil.copymode(self.destination, self.path)
+            self._is_publishing = True
             os.replace(self.path, self.destination)
-        self._published = True
-        for path in stale:
-            if path != self.data_path:
-                with contextlib.suppress(OSError):
-                    path.unlink()
 
 
 def _notes(tensor: ir.TensorProtocol) -> dict:
     return {"name": tensor.name, "doc_string": tensor.doc_string, "metadata_props": dict(tensor.metadata_props)}
-
-
-def _own_data_files(model: Path) -> list[Path]:
-    """The weights files that this model reads, that are named after it, and that no model beside it reads."""
-    pattern = re.compile(re.escape(model.name) + r"(\.\d+)?\.data")
-    if model.is_symlink() or not any(pattern.fullmatch(name) for name in os.listdir(model.parent)):
-        return []
-    names = {name for name in _locations(model) if pattern.fullmatch(name)}
-    for other in model.parent.glob("*.onnx*") if names else ():
-        if other != model and not other.name.endswith("data"):
-            names -= _locations(other)
-    return [model.with_name(name) for name in names]
-
-
-def _locations(model: Path) -> set[str]:
-    try:
-        found = structure.survey(onnx.load(model, format="protobuf", load_external_data=False)).external
-    except Exception:  # whatever is no model reads no weights
-        return set()
-    return {entry.value for tensor in found for entry in tensor.external_data if entry.key == "location"}

@@ -30,7 +30,7 @@ class ReportFiles:
             if path.suffix.lower() not in (".json", ".html"):
                 raise PolyfixError(f"Cannot write the report '{path}': its name must end in .json or .html.")
             if any(path.resolve() == other.resolve() for other in spare):
-                raise PolyfixError(f"Cannot write the report '{path}': that is the model's file.")
+                raise PolyfixError(f"Cannot write the report '{path}': that is the model's file, or its input data.")
             check_writable(path, "report")
 
     @property

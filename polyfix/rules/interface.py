@@ -11,6 +11,7 @@ import onnx_ir as ir
 from polyfix import profile
 from polyfix.authoring import Change, Grade, Stage, Workspace, model_rule
 from polyfix.errors import PolyfixError
+from polyfix.files.inputs import exactly_as
 
 
 def frozen_array(value: ir.Value, given: Any) -> np.ndarray:
@@ -18,17 +19,7 @@ def frozen_array(value: ir.Value, given: Any) -> np.ndarray:
     what = f"The value {given!r} for the input '{value.name}'"
     if not isinstance(value.type, ir.TensorType):
         raise PolyfixError(f"The input '{value.name}' is not a tensor, and cannot be frozen.")
-    try:
-        wanted = np.asarray(given)
-        with np.errstate(all="ignore"):
-            array = wanted.astype(value.type.dtype.numpy())
-    except (ValueError, TypeError, OverflowError):
-        raise PolyfixError(f"{what} is not an array of numbers.") from None
-    is_float = value.type.dtype.is_floating_point()
-    if wanted.dtype.kind not in "biuf" or not np.all(
-        np.isinf(array) == np.isinf(wanted) if is_float else array == wanted
-    ):
-        raise PolyfixError(f"{what} does not fit its type, {value.type.dtype.name}.")
+    array = exactly_as(given, value.dtype, what)
     if (
         array.size == 1
         and value.shape is not None

@@ -50,8 +50,10 @@ def nms_by_loop(
     slots = state + reshape(op, op.CumSum(counts, op.const(0)) - counts, [batch, classes, 1])
     flat = compact(op, reshape(op, slots, [total]).cast(INT64), reshape(op, is_selected, [total]), total)
     flat = op.Unsqueeze(flat, axes=[1])
-    line = flat / count
-    return op.Concat(line / classes, op.Mod(line, classes), flat - line * count, axis=1)
+    # With no boxes or no classes there is nothing to divide, yet a runtime refuses a divisor of 0.
+    width, height = symbolic.maximum(count, 1), symbolic.maximum(classes, 1)
+    line = flat / width
+    return op.Concat(line / height, op.Mod(line, height), flat - line * width, axis=1)
 
 
 def _scalar(op: Site, x: Tensor | None, default: int, dtype: ir.DataType) -> Tensor:

@@ -1,8 +1,11 @@
 """External weights, links, odd names, and what must survive."""
 
 import os
+import signal
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -50,19 +53,70 @@ def test_weights_follow_the_model_to_another_folder(tmp_path):
     assert len(list(out.parent.iterdir())) == 2
 
 
-def test_the_output_may_be_the_input(tmp_path):
+def test_the_output_may_be_the_input_and_a_repeat_adds_no_file(tmp_path):
     source = with_weights(tmp_path / "m.onnx", "m.onnx.data")
-    for _ in range(2):
-        assert sanitize(source, source, *FLAGS, *FAST).status == 0
+    for _ in range(3):
+        done = sanitize(source, source, *FLAGS, *FAST)
+        assert done.status == 0
         assert_whole(source)
-        assert len(list(tmp_path.iterdir())) == 2
+        assert sorted(path.name for path in tmp_path.iterdir()) == ["m.onnx", "m.onnx.1.data", "m.onnx.data"]
+        assert f"Kept '{source}.data'" in done.text
 
 
-def test_weights_that_another_model_reads_are_kept(tmp_path):
+@pytest.mark.parametrize("name", ["model.bak", "COPY.ONNX", "backup.onnx"])
+@pytest.mark.parametrize("is_our_output", [False, True])
+def test_weights_that_another_model_may_read_are_kept(tmp_path, name, is_our_output):
     source = with_weights(tmp_path / "m.onnx", "m.onnx.data")
-    (backup := tmp_path / "backup.onnx").write_bytes(source.read_bytes())
-    assert sanitize(source, source, *FLAGS, *FAST).status == 0
-    np.testing.assert_array_equal(numpy_helper.to_array(onnx.load(backup).graph.initializer[0]), WEIGHTS)
+    if is_our_output:
+        assert sanitize(source, source, *FLAGS, *FAST).status == 0
+    (backup := tmp_path / name).write_bytes(source.read_bytes())
+    assert sanitize(source, source, *FLAGS, *FAST, "--fp16", "--val-range", "[0,1]").status == 0
+    kept = onnx.load(backup, format="protobuf").graph.initializer[0]
+    np.testing.assert_array_equal(numpy_helper.to_array(kept), WEIGHTS)
+
+
+STALLING = """
+import pathlib, time, polyfix.checks.compiler
+def stall(*_):
+    pathlib.Path({flag!r}).touch()
+    time.sleep(100)
+polyfix.checks.compiler.confirm = stall
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "surgeon polyfix-sanitize models/m.onnx -o models/m.onnx --load stall.py",
+        "surgeon polyfix-sanitize models -o models --load stall.py",
+        "check polyfix models/m.onnx --load stall.py",
+        "convert models/m.onnx -o models/out.onnx --polyfix --polyfix-load stall.py",
+    ],
+)
+def test_a_signal_leaves_no_file_and_no_traceback(tmp_path, command, number):
+    source, flag = with_weights(tmp_path / "models" / "m.onnx"), tmp_path / "written"
+    (tmp_path / "stall.py").write_text(STALLING.format(flag=str(flag)))
+    (temporary := tmp_path / "tmp").mkdir()
+    before = {path: path.read_bytes() for path in source.parent.iterdir()}
+    with subprocess.Popen(
+        [Path(sys.executable).with_name("polygraphy"), *command.split()],
+        cwd=tmp_path,
+        env=os.environ | {"TMPDIR": str(temporary)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits SIG_IGN
+    ) as process:
+        while not flag.exists() and process.poll() is None:
+            time.sleep(0.05)
+        (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)  # a terminal signals the whole group
+        printed = process.communicate(timeout=30)[0]
+    assert process.returncode == 128 + number
+    assert "Traceback" not in printed
+    assert {path: path.read_bytes() for path in source.parent.iterdir()} == before
+    assert not list(temporary.glob("polyfix-*"))
 
 
 def test_the_hugging_face_cache_layout(tmp_path):

@@ -69,3 +69,9 @@ def test_rounding_that_the_model_amplifies_passes_only_while_it_is_small(gain, f
     data = [{"x": np.float32([0.5] * 511 + [0.015])}]
     with pytest.raises(polyfix.PolyfixError, match="HTP simulator") if fails else contextlib.nullcontext():
         assert "amplifies" in polyfix.fix(parse(text), target="qnn-htp", data=data).report.checks[-1].detail
+
+
+def test_the_advice_on_shapes_is_quoted_for_the_shell():
+    model = parse("""(float[B] "x; $(reboot)") => (float[B] y) { y = Relu("x; $(reboot)") }""")
+    (blocker,) = polyfix.fix(model, target="qnn-htp", check="none").report.blockers
+    assert blocker.advice.endswith("--override-input-shapes 'x; $(reboot):[N]'")

@@ -1,6 +1,7 @@
 import numpy as np
+import pytest
 from dice import Fixed, Static, check, declined, drawn, one_node
-from harness import Case, parse, rule_tests
+from harness import Case, parse, rewrite, rule_tests, runner
 
 NMS = """(float[1,{0},4] boxes, float[1,{1},{0}] scores) => (int64[K,3] y)
     <int64[1] most = {{5}}, float[1] iou = {{0.3}}> {{ y = NonMaxSuppression(boxes, scores, most, iou) }}"""
@@ -30,3 +31,12 @@ def test_nms(dice):
 
 def test_a_detector_with_80_classes_is_past_the_budget():
     assert "672,000 scores for each image are past its budget" in declined(parse(NMS.format(8400, 80)))
+
+
+@pytest.mark.parametrize(("count", "classes"), [(0, 2), (5, 0)])
+def test_no_boxes_or_no_classes(count, classes):
+    model, sizes = parse(NMS.format("N", "C")), {"boxes": [[1, 0, 4]] * 2 + [[1, 9, 4]]}
+    fixed = rewrite(model, profile=sizes | {"scores": [[1, 0, 0]] * 2 + [[1, 2, 9]]})
+    feed = {"boxes": np.ones((1, count, 4), np.float32), "scores": np.ones((1, classes, count), np.float32)}
+    assert "nms-by-loop" in fixed.rules
+    assert runner(fixed.model)(feed)[0].shape == (0, 3)

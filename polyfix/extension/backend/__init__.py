@@ -2,6 +2,7 @@
 
 from polyfix.extension.backend.adapters import FixedRunner, FrozenRunner, Inputs, RecordingRunner
 from polyfix.extension.backend.comparators import CompareBoxes, CompareOutputs, CompareUnordered
+from polyfix.extension.backend.inputs import LoadInputs
 from polyfix.extension.backend.loaders import ExposeTensors, FixOnnx
 from polyfix.extension.backend.plugins import prepare_for_plugins
 from polyfix.extension.backend.qnn import QnnRunner
@@ -17,6 +18,7 @@ __all__ = [
     "FixedRunner",
     "FrozenRunner",
     "Inputs",
+    "LoadInputs",
     "QnnRunner",
     "RawRunner",
     "RecordingRunner",

@@ -25,6 +25,7 @@ from polyfix.compare.subject import Subject
 from polyfix.extension.arguments import load_scripts
 from polyfix.extension.backend.messages import polygraphy_errors, reworded
 from polyfix.files import load_model
+from polyfix.files.inputs import files_named
 from polyfix.report import Report
 from polyfix.report.terminal import summary
 
@@ -104,7 +105,7 @@ class FixOnnx(_FileLoader):
     def _write(self, path: Path) -> dict[str, Any]:
         load_scripts(self._scripts)
         options = dict(self._options)
-        if options.get("data") is not None:
+        if options.get("data") is not None and not files_named(options["data"]):
             options["data"] = _arrays(itertools.islice(options["data"], _MAX_FEEDS))
         if isinstance(options.get("profile"), list):
             options["profile"] = [self._expanded(each) for each in options["profile"]]

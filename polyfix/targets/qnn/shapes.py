@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shlex
+
 from polyfix.facts import NodeView
 from polyfix.facts.operators.elementwise import POINTWISE
 from polyfix.targets.limits import ANY, Finding
@@ -26,7 +28,7 @@ def htp_dynamic_input(node: NodeView) -> Finding | None:
         is_port = value is not None and value.is_graph_input() and value.graph is node.facts.model.graph
         if is_port and value is not None and fact is not None and fact.size is None and fact.container is None:
             sizes = ",".join(str(dim) if isinstance(dim, int) else "N" for dim in fact.shape or ["N"])
-            advice = f"Give each N a size: --override-input-shapes {value.name}:[{sizes}]"
+            advice = f"Give each N a size: --override-input-shapes {shlex.quote(f'{value.name}:[{sizes}]')}"
             return Finding(f"The input '{value.name}' is {fact}.", advice)
     return None
 
