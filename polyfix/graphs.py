@@ -64,6 +64,14 @@ def fed_inputs(graph: ir.Graph) -> list[ir.Value]:
     return [value for value in graph.inputs if not value.is_initializer()]
 
 
+def free_values(node: ir.Node) -> list[ir.Value]:
+    """Its inputs, and what its bodies read from outside."""
+    inner = list(walk([node]))
+    own = {value for each in inner for value in each.outputs}
+    own.update(value for each in inner for body in bodies(each) for value in own_values(body))
+    return [value for each in inner for value in each.inputs if value is not None and value not in own]
+
+
 def is_used(value: ir.Value) -> bool:
     return value.is_graph_output() or bool(value.uses())
 

@@ -55,7 +55,11 @@ def describe(rule: Rule) -> Iterator[str]:
     if rule.operators and ANY not in rule.operators:
         yield f"- Operators: {code(rule.operators)}"
     yield f"- Targets: {targets(rule)}" + (" (opt-in)" if rule.opt_in else "")
-    yield f"- Grade: {rule.grade}" + (f" (relative error {rule.tolerance:g})" if rule.tolerance else "")
+    yield (
+        f"- Grade: {rule.grade}"
+        + (f" (relative error {rule.tolerance:g})" if rule.tolerance else "")
+        + ", for finite values" * rule.finite_only
+    )
     cured = [limit for limit in rule.cures if spans(rule, limit)]
     if errors := code([rule.error, *(limit.error for limit in cured)]):
         yield f"- Cures: {errors}"

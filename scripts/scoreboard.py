@@ -22,7 +22,7 @@ import onnx_ir as ir
 from operator_tests import Test, operator_tests
 from polygraphy.tools._main import main as polygraphy
 
-from polyfix.checks.difference import difference
+from polyfix.checks.sameness import difference
 from polyfix.checks.verify import ORT, REFERENCE, Runnable
 from polyfix.checks.workers import runtime, tensorrt
 from polyfix.facts.schemas import RANDOM_OPERATORS

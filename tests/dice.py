@@ -12,7 +12,7 @@ from harness import prepare, rewrite, rtx_errors, runner
 from onnx import helper, numpy_helper
 
 from polyfix.authoring import RULES
-from polyfix.checks.difference import difference
+from polyfix.checks.sameness import difference
 from polyfix.checks.samples import Sampler
 
 TARGETS = ("trt-rtx", "trt8.6", "trt10.3")

@@ -20,8 +20,8 @@ from polyfix import profile
 from polyfix.authoring import RULES, Workspace
 from polyfix.checks import compiler
 from polyfix.checks.child import Child, ChildCrash
-from polyfix.checks.difference import difference
-from polyfix.checks.half import agreement, as_half
+from polyfix.checks.qnn import MAX_ERROR, as_half
+from polyfix.checks.sameness import Bound, agreement, difference
 from polyfix.checks.samples import Sampler
 from polyfix.checks.verify import Runnable
 from polyfix.engine import Rewriter
@@ -122,7 +122,7 @@ def assert_same_outputs(original, fixed, feeds, tolerance=0, reference=False):
 def sample_feeds(work):
     """At the profile's three points, or at three sizes including 1."""
     sampler = Sampler(work)
-    return sampler, list(sampler.given()) or [sampler.draw(plan) for plan in sampler.plans()[:3]]
+    return sampler, sampler.given or [sampler.draw(plan) for plan in sampler.plans()[:3]]
 
 
 @functools.cache
@@ -162,7 +162,8 @@ def htp_errors(proto, original, feeds):
             pairs = [(expected(feed), _htp().call("run", ports.adapt(feed))) for feed in map(as_half, feeds)]
         except ChildCrash as crash:
             return [crash]
-    return [fault for pair in pairs for both in zip(*pair, strict=True) if (fault := agreement(*both).fault)]
+    bound = Bound(half=MAX_ERROR)
+    return [fault for pair in pairs for both in zip(*pair, strict=True) if (fault := agreement(*both, bound).fault)]
 
 
 def _run(case, scope):

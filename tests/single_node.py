@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
 from polyfix.checks import checker
-from polyfix.checks.difference import difference
+from polyfix.checks.sameness import difference
 
 TARGETS = st.sampled_from(["trt-rtx", "trt8.6", "trt10.3"])
 OPSETS = st.sampled_from([11, 14, 18, 23])

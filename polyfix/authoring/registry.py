@@ -42,6 +42,7 @@ class Rule:
     error: str = ""
     grade: Grade = Grade.EXACT
     tolerance: float = 0
+    finite_only: bool = False
     opt_in: bool = False
     tidying: bool = False
     before_bodies: bool = False
@@ -79,6 +80,7 @@ def rule(
     error: str = "",
     grade: Grade = Grade.EXACT,
     tolerance: float = 0,
+    finite_only: bool = False,
     opt_in: bool = False,
     tidying: bool = False,
     before_bodies: bool = False,
@@ -94,6 +96,7 @@ def rule(
         cures: The rule fires only on a node that is over one of these limits. Without any, on every node.
         error: The compiler's message, where no limit gives it.
         tolerance: The relative error bound of a rule that is within rounding.
+        finite_only: On NaN or infinity its result can differ from ONNX Runtime's. Each fix on floats says so.
         opt_in: Off until `--enable` names it.
         tidying: Cures nothing by itself, so it is not worth tying the model to a profile.
         before_bodies: Tried before the node's subgraphs are rewritten.

@@ -22,12 +22,16 @@ _MAX_SHARED_BYTES = 1024
 
 @dataclass(frozen=True)
 class Change:
-    """One edit by a whole-model rule: to which node or tensor, and what was done."""
+    """One edit by a whole-model rule: to which node or tensor, and what was done.
+
+    `nodes` are those that now round otherwise, for a rule with a tolerance.
+    """
 
     subject: str
     detail: str = ""
     operator: str = ""
     grade: Grade | None = None
+    nodes: Sequence[ir.Node] = ()
 
 
 class Workspace:

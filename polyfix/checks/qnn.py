@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import contextlib
+import math
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -15,22 +16,20 @@ import onnx_ir as ir
 
 from polyfix import graphs
 from polyfix.authoring import Workspace
+from polyfix.checks import noise, reach
 from polyfix.checks.child import Child, ChildCrash, ChildError, ChildTimeout
 from polyfix.checks.compiler import Verdict
-from polyfix.checks.half import Agreement, agreement, as_half, overall_error
+from polyfix.checks.sameness import Agreement, Bound, agreement, overall_error
 from polyfix.checks.verify import ORT, Runnable
 from polyfix.engine.splice import origin
 from polyfix.errors import brief
-from polyfix.facts.schemas import RANDOM_OPERATORS
 from polyfix.files.inputs import Feed
 from polyfix.progress import Progress
 from polyfix.report import Blocker, Check, Outcome, provenance, wording
 
 Arrays = Sequence[np.ndarray]
 
-# On floats, these turn a rounding error into a jump.
-_STEPS = {"ArgMax", "ArgMin", "Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Mod"}
-_STEPS |= {"QuantizeLinear", "Round", "Sign", "ThresholdedRelu", "TopK"}
+MAX_ERROR = 0.02  # of each output's norm
 # Past this relative error an output is wrong, even if each step is right and the model only amplifies the rounding.
 _MOST_AMPLIFIED = 0.05
 _ENOUGH_SECONDS = 60
@@ -57,18 +56,28 @@ def confirm(work: Workspace, path: Path, feeds: Sequence[Feed], progress: Progre
             return Verdict(Check("compiler", Outcome.FAILED, f"QNN HTP: {error}."), [blocker], timed_out=True)
 
 
+def as_half(feed: Feed) -> Feed:
+    """With the floats that FP16 can hold rounded to it, so that both sides start from the same numbers."""
+
+    def rounded(array: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            half = array.astype(np.float16)
+        return np.where(np.isfinite(half) & (np.abs(array) >= 2.0**-14), half, array).astype(array.dtype)
+
+    return {k: rounded(v) if isinstance(v, np.ndarray) and v.dtype.kind == "f" else v for k, v in feed.items()}
+
+
 class _Trial:
     def __init__(self, work: Workspace, path: Path, htp: Child, cpu: Child, progress: Progress) -> None:
         self._work, self._path, self._htp, self._cpu, self._progress = work, path, htp, cpu, progress
         self._nodes = list(work.model.graph)
-        everything = list(graphs.walk(self._nodes))
-        self._is_random = any(node.op_type in RANDOM_OPERATORS for node in everything)
-        self._has_steps = any(node.op_type in _STEPS and self._reads_floats(node) for node in everything)
+        self._bounds = reach.half_bounds(work.facts, MAX_ERROR)
+        self._is_random = any(bound.is_random for bound in self._bounds)
+        has_steps = any(bound.has_steps for bound in self._bounds)
+        self._inner = Bound(
+            half=MAX_ERROR, has_steps=has_steps, is_random=self._is_random, saturates=True, noise=math.inf
+        )
         self._crashed = False
-
-    def _reads_floats(self, node: ir.Node) -> bool:
-        dtype = None if node.inputs[0] is None else self._work.facts[node.inputs[0]].dtype
-        return dtype is not None and dtype.is_floating_point()
 
     def verdict(self, feeds: Sequence[Feed]) -> Verdict:
         if refusals := self._compile(self._path):
@@ -90,7 +99,7 @@ class _Trial:
             return self._wrong(self._trace(feeds[0])[0], f"the run fails: {error}")
         worst, remark = 0.0, ""
         for feed, wanted, outputs in zip(feeds, expected, results, strict=False):
-            found = self._agreements(wanted, outputs)
+            found = self._agreements(feed, wanted, outputs)
             worst = max(worst, *(each.error for each in found))
             pairs = zip(self._work.model.graph.outputs, found, strict=True)
             if fault := next((f"for the output '{v.name}', {each.fault}" for v, each in pairs if each.fault), ""):
@@ -99,7 +108,7 @@ class _Trial:
                 if not is_rounding:
                     return self._wrong(culprit, fault)
                 worst, remark = max(worst, overall), f" The model itself amplifies FP16 rounding: {fault}."
-        how = "the right shapes (the model is random)" if self._is_random else f"a relative error of {worst:.1e}"
+        how = f"a relative error of {worst:.1e}" + ", and the right shapes where it is random," * self._is_random
         detail += f", and the simulator gave {how} in {wording.count(len(results), 'run')}.{remark}"
         return Verdict(Check("compiler", Outcome.PASSED, detail), built=True)
 
@@ -122,9 +131,13 @@ class _Trial:
             if time.monotonic() - start > _ENOUGH_SECONDS:
                 return
 
-    def _agreements(self, wanted: Arrays, outputs: Arrays, *, inner: bool = False) -> list[Agreement]:
-        settings = {"has_steps": self._has_steps, "shapes_only": self._is_random, "saturating": inner}
-        return [agreement(want, got, **settings) for want, got in zip(wanted, outputs, strict=True)]
+    def _agreements(self, feed: Feed, wanted: Arrays, outputs: Arrays) -> list[Agreement]:
+        def on_cpu(feeds: Sequence[Feed]) -> list[list[np.ndarray]]:
+            with contextlib.suppress(ChildError):
+                return self._on_cpu(self._path, feeds)
+            return []
+
+        return noise.agreements(feed, wanted, outputs, self._bounds, on_cpu)
 
     def _refused(self, refusals: Sequence[tuple[str, str, str]]) -> Verdict:
         crashed, named = self._crashed, {node.name: node for node in graphs.walk(self._nodes) if node.name}
@@ -154,7 +167,7 @@ class _Trial:
                 outputs = self._htp.call("run", feed)
             except ChildError:
                 return True
-            if any(found.fault for found in self._agreements(wanted, outputs, inner=True)):
+            if any(agreement(*pair, self._inner).fault for pair in zip(wanted, outputs, strict=True)):
                 return True
             sound = {port.name: array for port, array in zip(_load(path).graph.output, outputs, strict=True)}
             is_rounding = bool(final) and self._follows_from(sound, feed, final)
@@ -173,7 +186,7 @@ class _Trial:
             model.graph.input.append(onnx.helper.make_tensor_value_info(name, dtype, array.shape))
         with contextlib.suppress(ChildError), self._beside(model) as path:
             (wanted,) = self._on_cpu(path, [feed | values])
-            return not any(found.fault for found in self._agreements(wanted, outputs))
+            return not any(found.fault for found in self._agreements(feed, wanted, outputs))
         return False
 
     def _wrong(self, culprit: ir.Node | None, fault: str) -> Verdict:

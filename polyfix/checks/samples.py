@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
@@ -137,9 +138,27 @@ class Sampler:
                 f"Cannot make up data for '{name}' of {list(shape)} in [{low},{high}]: {error}"
             ) from None
 
-    def given(self) -> Iterator[Feed]:
+    def table_size(self, name: str) -> int:
+        """The length of the shortest static table that an input selects from, or 0."""
+        return min((dim for dim in self._roles.get(name, Role()).indexes if isinstance(dim, int)), default=0)
+
+    def is_settled(self, name: str) -> bool:
+        """Whether the model itself decides what an input can hold, as it does for an index into a table."""
+        use, shape = self._roles.get(name, Role()), self._inputs[name].shape
+        is_switch = bool(use.compared_to) and shape is not None and all(dim == 1 for dim in shape)
+        return bool(use.indexes or use.sum_of) or is_switch
+
+    @functools.cached_property
+    def given(self) -> list[Feed] | None:
         """The user's data, checked against the model and the profile."""
-        for arrays in read_feeds(() if self._options.data is None else self._options.data, self._inputs):
+        if self._options.data is None:
+            return None
+        if not (feeds := list(self._read(self._options.data))):
+            raise PolyfixError("The given data is empty.")
+        return feeds
+
+    def _read(self, data: object) -> Iterator[Feed]:
+        for arrays in read_feeds(data, self._inputs):
             for name, bounds in self._bounds.items():
                 seen = (
                     np.ravel(arrays[name]).tolist()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,12 +15,11 @@ import onnx_ir as ir
 
 from polyfix import custom, graphs
 from polyfix.authoring import Workspace
+from polyfix.checks import noise, reach
 from polyfix.checks.child import Child, ChildError, ChildTimeout
-from polyfix.checks.difference import USUAL_TOLERANCE, difference
+from polyfix.checks.sameness import USUAL_TOLERANCE, Agreement, Bound
 from polyfix.checks.samples import FLAVOURS, Sampler
 from polyfix.errors import PolyfixError
-from polyfix.facts import NodeView
-from polyfix.facts.schemas import RANDOM_OPERATORS
 from polyfix.files.inputs import Feed
 from polyfix.report import Check, Outcome
 from polyfix.report.record import OutputError
@@ -70,26 +70,36 @@ class Verifier:
     def __init__(self, work: Workspace, sampler: Sampler, child: Child) -> None:
         self._sampler, self._child, self._options = sampler, child, work.options
         self._output_names = [value.name for value in work.model.graph.outputs]
-        self.random = _random_outputs(work)
-        self._given = None if work.options.data is None else list(sampler.given())
-        if self._given == []:
-            raise PolyfixError("The given data is empty.")
+        self.random = {name or "" for name in itertools.compress(self._output_names, reach.random_outputs(work.facts))}
+        self._given = sampler.given
         self.original: Runnable | None = None
-        self._runtime = ORT
+        self.runtime = ORT
         self._loaded: tuple[Path, str] | None = None
         self._failures: list[tuple[Feed, ChildError]] = []
         self.runs: list[Run] = []
         self.errors: list[OutputError] = []  # of the last comparison
 
-    def _run(self, model: Runnable, runtime: str, feed: Feed) -> list[Any]:
+    def run(self, model: Runnable, runtime: str, feed: Feed) -> list[Any]:
         self._load(model, runtime)
         return self._child.call("run", model.adapt(feed))
 
     def replay(self, model: Runnable, more: Sequence[Feed] = ()) -> Iterator[list[Any]]:
         """Another model's outputs for the input of each run and `more`, in the runtime that ran the original."""
-        self._loaded = None
         feeds = zip(self.runs, more or [{}] * len(self.runs), strict=True)
-        return (self._run(model, self._runtime, run.feed | extra) for run, extra in feeds)
+        return (self.run(model, self.runtime, run.feed | extra) for run, extra in feeds)
+
+    def on(self, feeds: Iterable[Feed]) -> list[Run]:
+        """More runs of the original. A feed on which it fails is left out."""
+        earlier = list(self._failures)
+        try:
+            return list(self._successes(feeds))
+        except ChildTimeout as error:
+            raise PolyfixError(f"The original model did not finish: {error}. --no-verify skips the run.") from None
+        finally:
+            self._failures = earlier
+
+    def _outputs_on(self, feeds: Iterable[Feed]) -> list[list[Any]]:
+        return [run.outputs for run in self.on(feeds)]
 
     def _load(self, model: Runnable, runtime: str) -> None:
         if self._loaded != (model.path, runtime) or not self._child.is_running:
@@ -116,7 +126,7 @@ class Verifier:
             raise PolyfixError(f"The original model did not finish: {timeout}. --no-verify skips the run.") from None
         if error is None:
             how = "" if self.original is original else ", with its declarations repaired"
-            return Check("original", Outcome.PASSED, f"In {self._runtime}{how}.{self._left_out()}")
+            return Check("original", Outcome.PASSED, f"In {self.runtime}{how}.{self._left_out()}")
         if _CANNOT_RUN.search(str(error)):
             return Check("original", Outcome.NOT_RUN, f"Neither runtime has all its operators: {error}")
         raise PolyfixError(
@@ -127,7 +137,7 @@ class Verifier:
 
     def _attempt(self, model: Runnable, runtime: str) -> ChildError | None:
         """Collect the runs; the error is why there are none."""
-        self.original, self._runtime, self._failures = model, runtime, []
+        self.original, self.runtime, self._failures = model, runtime, []
         try:
             self._load(model, runtime)
         except ChildTimeout:
@@ -161,7 +171,7 @@ class Verifier:
         assert self.original is not None
         for feed in feeds:
             try:
-                yield Run(feed, self._run(self.original, self._runtime, feed))
+                yield Run(feed, self.run(self.original, self.runtime, feed))
             except ChildTimeout:
                 raise
             except ChildError as error:
@@ -173,53 +183,64 @@ class Verifier:
         feed, error = self._failures[0]
         return f" It FAILS at {describe(feed)}, which is left out of the comparison: {error}"
 
-    def mismatch(self, model: Runnable, tolerance: float) -> str | None:
-        """How this model's outputs differ from the original's, if they do."""
-        self._loaded = None
+    def bounds(self, tolerances: Sequence[float]) -> list[Bound]:
+        """For outputs of full precision, given the tolerance that the rules ahead of each one state."""
+        names = zip(tolerances, self._output_names, strict=True)
+        return [Bound(tolerance, is_random=name in self.random) for tolerance, name in names]
+
+    def mismatch(self, model: Runnable, bounds: Sequence[Bound]) -> str | None:
+        """How this model's outputs differ from the original's, if they do. It sets `errors`."""
         try:
-            found = self._compare(model, ORT, self.runs, tolerance)
-            ran = True
+            return self.compare(model, self.runs, bounds).fault or None
+        except ChildError as error:
+            return f"the fixed model does not run: {error}"
+
+    def compare(self, model: Runnable, runs: Sequence[Run], bounds: Sequence[Bound]) -> Agreement:
+        """The first fault in these runs, or the largest error. Raises `ChildError` if no runtime can run the model.
+
+        A model is run by ONNX Runtime. The reference steps in where that lacks a kernel, or if it ran the original.
+        """
+        try:
+            try:
+                found = self._compare(model, ORT, runs, bounds)
+            except ChildError as error:
+                if isinstance(error, ChildTimeout) or not (self.runtime == REFERENCE or _CANNOT_RUN.search(str(error))):
+                    raise
+                return self._compare(model, REFERENCE, runs, bounds)
+            if found.fault and self.runtime == REFERENCE:
+                with contextlib.suppress(ChildError):
+                    return self._compare(model, REFERENCE, runs, bounds)
+            return found
         except ChildTimeout as error:
             raise PolyfixError(f"The fixed model did not finish: {error}.") from None
-        except ChildError as error:
-            found, ran = f"the fixed model does not run: {error}", False
-        if found is not None and self._reference_agrees(model, tolerance, ran_in_ort=ran, reason=found):
-            return None
-        return found
 
-    def _reference_agrees(self, model: Runnable, tolerance: float, *, ran_in_ort: bool, reason: str) -> bool:
-        """ONNX Runtime lacks kernels and has errors of its own. Where the two differ, the reference decides."""
-        assert self.original is not None
-        if model.path.stat().st_size > 2**24 and self._runtime == ORT and ran_in_ort:
-            return False  # the reference would take hours
-        with contextlib.suppress(ChildError):
-            if not ran_in_ort:
-                excused = self._runtime == REFERENCE or _CANNOT_RUN.search(reason)
-                return bool(excused) and self._compare(model, REFERENCE, self.runs, tolerance) is None
-            if self._runtime == REFERENCE:
-                return self._compare(model, REFERENCE, self.runs, tolerance) is None
-            runs = [Run(run.feed, self._run(self.original, REFERENCE, run.feed)) for run in self.runs]
-            return self._compare(model, ORT, runs, tolerance) is None
-        return False
-
-    def _compare(self, model: Runnable, runtime: str, runs: Sequence[Run], tolerance: float) -> str | None:
+    def _compare(self, model: Runnable, runtime: str, runs: Sequence[Run], bounds: Sequence[Bound]) -> Agreement:
         tallies = {name: Tally(name or "") for name in self._output_names if name not in self.random}
+        worst = 0.0
         for run in runs:
-            outputs = self._run(model, runtime, run.feed)
+            outputs = self.run(model, runtime, run.feed)
             for name, want, got in zip(self._output_names, run.outputs, outputs, strict=True):
                 if name in tallies:
                     tallies[name].add(want, got)
             self.errors = [tally.result() for tally in tallies.values()]
-            for name, want, got in zip(self._output_names, run.outputs, outputs, strict=True):
-                if found := difference(want, got, tolerance, shapes_only=name in self.random):
-                    return f"with {describe(run.feed)}, for the output '{name}', {found}"
-        return None
+            agreements = noise.agreements(run.feed, run.outputs, outputs, bounds, self._outputs_on)
+            for name, found in zip(self._output_names, agreements, strict=True):
+                if found.fault:
+                    return Agreement(found.error, f"with {describe(run.feed)}, for the output '{name}', {found.fault}")
+                worst = max(worst, found.error)
+        return Agreement(worst)
 
-    def passed(self, tolerance: float = 0) -> Check:
+    def passed(self, bounds: Sequence[Bound]) -> Check:
         sizes = list(dict.fromkeys(describe(run.feed) for run in self.runs))
         data = "made-up" if self._given is None else "the given"
         shown = "; ".join(sizes[:6]) + "; ..." * (len(sizes) > 6)
-        how = f"Within a relative error of {tolerance:g}" if tolerance > USUAL_TOLERANCE else "Equal"
+        loose = {
+            n: b.tolerance for n, b in zip(self._output_names, bounds, strict=True) if b.tolerance > USUAL_TOLERANCE
+        }
+        how = "Equal"
+        if loose:
+            how = f"Within a relative error of {max(loose.values()):g}"
+            how += f" for {[*loose]}, and else equal," * (len(loose) < len(set(self._output_names)))
         detail = f"{how} in {count(len(self.runs), 'run')} on {data} data: {shown}."
         if self.random:
             detail += f" Only shapes were compared for the random outputs {sorted(self.random)}."
@@ -240,19 +261,3 @@ def _is_blank(output: Any) -> bool:
 def _worth(runs: Sequence[Run]) -> tuple[int, int]:
     """More runs are better, then fewer outputs that are all NaN or infinite, since those match anything."""
     return len(runs), -sum(_is_blank(output) and output.size > 0 for run in runs for output in run.outputs)
-
-
-def _random_outputs(work: Workspace) -> set[str]:
-    def is_random(node: ir.Node) -> bool:
-        if function := work.model.functions.get(node.op_identifier()):
-            return any(map(is_random, graphs.walk(function)))
-        if graphs.operator(node) != "Dropout":
-            return graphs.operator(node) in RANDOM_OPERATORS
-        training = NodeView(node, work.facts).input("training_mode")
-        return training is not None and (training.value is None or bool(training.value.any()))
-
-    tainted: set[ir.Value | None] = set()
-    for node in work.model.graph:
-        if any(is_random(inner) or not tainted.isdisjoint(inner.inputs) for inner in graphs.walk([node])):
-            tainted.update(node.outputs)
-    return {value.name or "" for value in work.model.graph.outputs if value in tainted}

@@ -85,11 +85,11 @@ class Extractor:
         """None if they read a loop's variable of unknown size."""
         nodes, pending = dict.fromkeys(chosen), list(chosen)
         while pending:
-            for value in _free_values(pending.pop()):
+            for value in graphs.free_values(pending.pop()):
                 if (producer := value.producer()) is not None and producer not in nodes and not self._shapes(value):
                     nodes[producer] = None
                     pending.append(producer)
-        read = dict.fromkeys(value for node in nodes for value in _free_values(node))
+        read = dict.fromkeys(value for node in nodes for value in graphs.free_values(node))
         outside = {value: graphs.copy_value(value) for value in read if value.producer() not in nodes}
         weights = [copy for value, copy in outside.items() if value.const_value is not None and not value.producer()]
         fed = {value: copy for value, copy in outside.items() if value.const_value is None or value.producer()}
@@ -139,15 +139,9 @@ def _point(shape: Sequence[int]) -> profile.Bounds:
     return profile.Bounds(tuple(shape), tuple(shape))
 
 
-def _free_values(node: ir.Node) -> list[ir.Value]:
-    """Its inputs, and what its bodies read from outside."""
-    inner = list(graphs.walk([node]))
-    own = {value for each in inner for value in each.outputs}
-    own.update(value for each in inner for body in graphs.bodies(each) for value in graphs.own_values(body))
-    return [value for each in inner for value in each.inputs if value is not None and value not in own]
-
-
 def _in_order(nodes: Sequence[ir.Node]) -> list[ir.Node]:
     among = set(nodes)
-    sources = {node: [s for value in _free_values(node) if (s := value.producer()) and s in among] for node in nodes}
+    sources = {
+        node: [s for value in graphs.free_values(node) if (s := value.producer()) and s in among] for node in nodes
+    }
     return list(graphlib.TopologicalSorter(sources).static_order())

@@ -32,7 +32,7 @@ class _Step:
 
 class Album:
     def __init__(self, pictures: dict[int, Picture]) -> None:
-        self._pictures = pictures
+        self.pictures = pictures
         self._snapshot: tuple[object, _Snapshot] | None = None
 
     def splice(
@@ -46,7 +46,7 @@ class Album:
         gone = [_step(node, describe) for node in _going(old, nodes, changes)]
         made = [_step(node, describe) for node in nodes]
         before = _sketch(gone, {value: describe(value) for value in changes})
-        self._pictures[index] = Picture(before, _sketch(made, {value: describe(value) for value in changes.values()}))
+        self.pictures[index] = Picture(before, _sketch(made, {value: describe(value) for value in changes.values()}))
 
     @contextlib.contextmanager
     def watch(self, work: Workspace, rule: Rule, fixes: Sequence[Fix]) -> Iterator[None]:
@@ -58,11 +58,11 @@ class Album:
             subject = fixes[index].node
             views = zip(before.views(subject, after), after.views(subject, before), strict=True)
             if changed := next((Picture(old, new) for old, new in views if old != new), None):
-                self._pictures[index] = changed
+                self.pictures[index] = changed
 
     def whole(self, index: int, before: ir.Model, after: ir.Model) -> None:
         """For a fix that touches every node."""
-        self._pictures[index] = Picture(*(_Snapshot(model, True).start() for model in (before, after)))
+        self.pictures[index] = Picture(*(_Snapshot(model, True).start() for model in (before, after)))
 
     def _look(self, work: Workspace, rule: Rule, moment: int) -> _Snapshot:
         is_valid = rule.stage is not Stage.DECLARATIONS

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 from polyfix.authoring import Grade, Rule
 from polyfix.engine.album import Album
@@ -16,6 +17,7 @@ class Journal:
         self.album = album
         self.fixes: list[Fix] = []
         self.relies_on_profile = False
+        self.tolerances: dict[str, float] = {}  # the error bounds of the rules, by the node of the original
         self._fuel = fuel
 
     def __len__(self) -> int:
@@ -34,8 +36,12 @@ class Journal:
         grade: Grade | None = None,
         on_profile: bool = False,
         misread: bool = False,
+        others: Iterable[str] = (),
     ) -> None:
+        """`others` are the further nodes that the fix changed."""
         grade = grade or rule.grade
+        for name in (subject, *others) if rule.tolerance and grade is not Grade.EXACT else ():
+            self.tolerances[name] = max(rule.tolerance, self.tolerances.get(name, 0))
         self.relies_on_profile |= on_profile or grade is Grade.PROFILE
         if on_profile and grade is Grade.EXACT:
             grade = Grade.PROFILE

@@ -69,7 +69,10 @@ class Rewriter:
             album = self.journal.album
             with album.watch(self.work, rule, self.journal.fixes) if album else contextlib.nullcontext():
                 for change in rule.function(self.work):
-                    self.journal.record(rule, change.subject, change.operator, change.detail, change.grade)
+                    others = map(origin, change.nodes)
+                    self.journal.record(
+                        rule, change.subject, change.operator, change.detail, change.grade, others=others
+                    )
         return len(self.journal) > before
 
     def _settle(self) -> None:

@@ -14,7 +14,7 @@ from polyfix.engine.journal import Journal
 from polyfix.engine.selection import Selection, call
 from polyfix.engine.splice import origin, splice
 from polyfix.errors import PolyfixError, brief
-from polyfix.facts import NodeView, Unknown
+from polyfix.facts import Fact, NodeView, Unknown
 from polyfix.progress import Progress
 from polyfix.targets import Refusal
 
@@ -131,6 +131,9 @@ class Sweep:
         misread: bool = False,
     ) -> list[ir.Node]:
         on_profile = self._known is not None
+        if rule.finite_only and any(map(_is_live_float, view.inputs)):
+            detail = f"{detail} Assumes finite values.".strip()
+            grade = Grade.ASSUMPTION if (grade or rule.grade) is Grade.EXACT else grade
         self._journal.record(rule, origin(view.node), view.operator, detail, grade, on_profile, misread)
         return self._splice(view.node, rule, nodes, replacements)
 
@@ -184,6 +187,10 @@ class Sweep:
                 finally:
                     graphs.detach(site.nodes)
         return False
+
+
+def _is_live_float(fact: Fact | None) -> bool:
+    return fact is not None and not fact.is_constant and (fact.dtype is None or fact.dtype.is_floating_point())
 
 
 def _replacements(node: ir.Node, result: Any) -> dict[ir.Value, ir.Value]:

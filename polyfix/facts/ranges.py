@@ -21,6 +21,10 @@ ANY_FINITE = 1e150
 _UNBOUNDED = 1e100
 _EXACT = 2**53  # an end may have been a float on the way
 _SWELLING = ("CumSum", "Div", "LayerNormalization", "MatMul", "Mul", "Pow", "ReduceL2", "ReduceMean", "ReduceSum")
+_COUNTING = ("ArgMax", "ArgMin", "NonZero", "Shape", "Size")
+# Their integer results can be larger than any of their operands.
+GROWING = {"Add", "BitShift", "Cast", "CastLike", "CumProd", "CumSum", "Einsum", "Gemm", "MatMul", "Mul", "Pow", "Sub"}
+GROWING |= {"ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare", "ScatterElements", "ScatterND"}
 _SLACK = 1.01  # for the rounding in sums, and for library functions
 
 
@@ -63,13 +67,19 @@ def range_of(wanted: ir.Value, facts: Facts) -> Range:
             known[value] = _of_array(fact.value)
         elif _REMEMBERED in value.meta:
             known[value] = value.meta[_REMEMBERED]
-        elif node is None or fact.dtype == ir.DataType.BOOL:
+        elif node is None:
+            known[value] = _as_index(_with_formulas(_of_input(value, facts), fact), value, facts)
+        elif fact.dtype == ir.DataType.BOOL:
             known[value] = _of_type(fact)
+        elif node.op_type in _COUNTING and not node.domain and fact.dtype == ir.DataType.INT64:
+            known[value] = _with_formulas(_of_positions(NodeView(node, facts)), fact)
         elif missing := [source for source in node.inputs if source is not None and source not in known]:
             pending += [value, *missing]
         else:
             inputs = [None if source is None else known[source] for source in node.inputs]
-            known[value] = _with_formulas(_of_result(NodeView(node, facts), inputs, value), fact)
+            known[value] = _as_index(
+                _with_formulas(_of_result(NodeView(node, facts), inputs, value), fact), value, facts
+            )
     return known[wanted]
 
 
@@ -103,6 +113,33 @@ def _of_type(fact: Fact) -> Range:
     if fact.dtype in INTEGER_RANGES:
         return Range(*INTEGER_RANGES[fact.dtype], whole=True, proven=True)
     return Range()
+
+
+def _of_input(value: ir.Value, facts: Facts) -> Range:
+    usual = _of_type(facts[value])
+    if value.graph is not facts.model.graph or (ends := facts.spans.get(value.name or "")) is None:
+        return usual
+    return Range(max(usual.lo, ends[0]), min(usual.hi, ends[1]), usual.whole, proven=True)
+
+
+def _of_positions(view: NodeView) -> Range:
+    """A size of the first input, or a position in it."""
+    size = view[0].largest_size if view.operator == "Size" else math.inf
+    if view[0].shape is not None and view.operator != "Size":
+        size = max((symbolic.bounds(dim)[1] for dim in view[0].dims), default=1)
+    return Range(0, min(size, symbolic.INT64_MAX), whole=True, proven=True)
+
+
+def _as_index(found: Range, value: ir.Value, facts: Facts) -> Range:
+    """An index into a table lies within it, in any run that ends without an error."""
+    for node, place in value.uses() if found.whole else ():
+        if place == 1 and node.op_type == "Gather" and node.graph is value.graph and not node.domain:
+            with contextlib.suppress(Unknown, IndexError):
+                view = NodeView(node, facts)
+                rows = symbolic.bounds(view[0].dims[view.attr("axis")])[1]
+                if max(found.lo, -rows) <= min(found.hi, rows - 1):
+                    found = replace(found, lo=max(found.lo, -rows), hi=min(found.hi, rows - 1))
+    return found
 
 
 def _of_result(view: NodeView, inputs: Sequence[Range | None], value: ir.Value) -> Range:
@@ -181,6 +218,14 @@ def _div(_: NodeView, a: Range, b: Range) -> Range:
     return _from([a, b], [x / y for x in (a.lo, a.hi) for y in (b.lo, b.hi)])
 
 
+def _mod(view: NodeView, a: Range, b: Range) -> Range:
+    """Of integers: smaller than the divisor, with its sign, or with the dividend's under `fmod`."""
+    if view[0].dtype not in INTEGER_RANGES:
+        return _ANYTHING
+    sign = a if view.attr("fmod") else b
+    return _from([a, b], [(1 - b.size) * (sign.lo < 0), (b.size - 1) * (sign.hi > 0)], whole=True)
+
+
 def _pow(_: NodeView, x: Range, power: Range) -> Range:
     if power.lo == power.hi and power.whole and power.lo > 0:
         most = ANY_FINITE if _UNBOUNDED < x.size < math.inf else float(np.float64(x.size) ** power.lo) * _SLACK
@@ -239,6 +284,9 @@ def _matmul(view: NodeView, a: Range, b: Range) -> Range:
 
 
 def _sum(view: NodeView, x: Range, *_: Range | None) -> Range:
+    if view[0].dtype in INTEGER_RANGES and view.operator in ("CumSum", "ReduceSum"):
+        terms = min(view[0].largest_size, symbolic.MAX_INPUT_DIM)
+        return _from([x], [min(x.lo, 0) * terms, max(x.hi, 0) * terms], whole=True)
     return _spread(view, [x], x.size * min(view[0].largest_size, 2**63), signed=x.lo < 0)
 
 
@@ -270,9 +318,11 @@ _TRANSFERS: dict[str, Callable[..., Range]] = {
     "MatMul": _matmul,
     "Max": lambda _, *parts: _extreme(max, *parts),
     "Min": lambda _, *parts: _extreme(min, *parts),
+    "Mod": _mod,
     "Mul": _mul,
     "Neg": lambda _, x: _negated(x),
     "Pow": _pow,
+    "Range": lambda view, start, limit, _: union([start, limit]) if view[0].dtype in INTEGER_RANGES else Range(),
     "Reciprocal": lambda _, x: _from([x], [-math.inf, math.inf] if x.lo <= 0 <= x.hi else [1 / x.lo, 1 / x.hi]),
     "ReduceL2": lambda view, x, *_: _sum(view, _abs(view, x)),
     "ReduceMean": _sum,
@@ -289,5 +339,5 @@ _TRANSFERS: dict[str, Callable[..., Range]] = {
     "Tanh": lambda _, x: _from([x], [-1, 1]),
     "Trilu": lambda _, x, *rest: replace(x, lo=min(x.lo, 0), hi=max(x.hi, 0)),
     "Where": lambda _, condition, a, b: union([a, b]),
-    **dict.fromkeys(("Acos", "Acosh", "Asin", "Atanh", "Mod"), lambda *_: _ANYTHING),
+    **dict.fromkeys(("Acos", "Acosh", "Asin", "Atanh"), lambda *_: _ANYTHING),
 }

@@ -27,12 +27,19 @@ _CONTRADICTIONS = (Unknown, ArithmeticError, IndexError, ValueError)
 class Facts:
     """`facts[value]` is what is proven of a value. With `bounds`, it is proven only within them.
 
+    `spans` are the least and the greatest value of inputs, by name. `ranges.range_of` starts from them.
+
     Dimension names and `value_info` shapes are claims, and are not believed: each dynamic dimension
     of an input is an unknown of its own, and may be 0.
     """
 
-    def __init__(self, model: ir.Model, bounds: Mapping[str, Bounds] | None = None) -> None:
-        self.model = model
+    def __init__(
+        self,
+        model: ir.Model,
+        bounds: Mapping[str, Bounds] | None = None,
+        spans: Mapping[str, tuple[float, float]] | None = None,
+    ) -> None:
+        self.model, self.spans = model, spans or {}
         self.opsets = model.opset_imports
         self.nested_trials = 0
         self._standard = StandardInference(self.opsets)

@@ -2,79 +2,103 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections import deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from polyfix import graphs
 from polyfix.authoring import Workspace
+from polyfix.checks import reach
 from polyfix.checks.child import ChildError
 from polyfix.engine import Rewriter
-from polyfix.fp16 import patterns, probes
+from polyfix.fp16 import patterns, scale
 from polyfix.fp16.convert import converted
 from polyfix.fp16.cut import half_units
-from polyfix.fp16.trials import Trials
+from polyfix.fp16.provision import Provision, provide
+from polyfix.fp16.trials import MAX_ERROR, MAX_ROW_ERROR, Trials
 from polyfix.fp16.units import CASTS, Layout, Reason, Unit, Why
 from polyfix.progress import Progress
-from polyfix.report import Check, Fix, Outcome
-from polyfix.report.record import Kept, OutputError
+from polyfix.report import Blocker, Check, Fix, Outcome
+from polyfix.report.record import Kept, OutputError, ValueRange
 from polyfix.report.wording import count
+from polyfix.values import doubts
+from polyfix.values.domain import Domain, told
+from polyfix.values.kinds import Narrowing
 
 RULE = "convert-to-fp16"
 MAX_TRIALS = 48
+_UNMEASURED = (
+    "Let the model run on the CPU (--load gives your own operators an implementation), or pass --no-verify to convert "
+    "by patterns alone, and check the engine yourself."
+)
 
 
 @dataclass(frozen=True)
 class Conversion:
-    """`fix` is None, and `model` the one given, if nothing could be converted."""
+    """`fix` is None, and `model` the one given, if nothing could be converted or a `blocker` stands against it."""
 
     model: ir.Model
-    fix: Fix | None
-    kept: list[Kept]
     check: Check
-    outputs: list[OutputError]
+    fix: Fix | None = None
+    kept: Sequence[Kept] = ()
+    outputs: Sequence[OutputError] = ()
+    ranges: Sequence[ValueRange] = ()
+    blocker: Blocker | None = None
 
 
-def convert(work: Workspace, trials: Trials | None, progress: Progress) -> Conversion:
+def convert(work: Workspace, domain: Domain, trials: Trials | None, progress: Progress) -> Conversion:
     """`trials` is None for a model that cannot be run. The model of `work` is not changed."""
     layout = Layout(work)
-    kept, basis = patterns.known(layout), "Ranges were NOT measured, since the model did not run."
-    half = half_units(layout, kept)
-    if trials and half:
-        progress.step("Measuring ranges for FP16")
+    plan, basis = Provision(patterns.known(layout)), "Ranges were NOT measured, since the model did not run."
+    if half := half_units(layout, plan.kept):
         try:
-            measured = probes.out_of_range(layout, trials.peaks(layout))
-            kept = measured | kept
-            half = half_units(layout, kept)
-            basis = _MADE_UP if work.options.data is None else "Ranges were measured on the given data."
+            if trials:
+                progress.step("Measuring ranges for FP16")
+                plan = provide(layout, plan.kept, domain, trials)
+                half, basis = half_units(layout, plan.kept), ""
         except ChildError as error:
-            basis = f"Ranges were NOT measured: {error}."
-    check = Check("fp16", Outcome.NOT_RUN, f"Not compared in FP16. {basis}")
-    model = None
+            trials, basis = None, f"Ranges were NOT measured: {error}."
+        if not trials and work.options.verify:
+            plan.blocker = doubts.blocker(Narrowing.FP16, None, basis, _UNMEASURED, is_question=True)
+    if plan.blocker:
+        check = Check("fp16", Outcome.NOT_RUN, "Nothing was converted: the written model is in FP32.")
+        return Conversion(work.model, check, blocker=plan.blocker)
+    check, model = Check("fp16", Outcome.NOT_RUN, f"Not compared in FP16. {basis}".strip()), None
+    held = plan.covered + plan.measured
     if trials and half and work.options.verify:
         progress.step("Comparing the outputs, with each FP16 tensor rounded")
-        if fault := trials.fault(model := _built(work, layout, kept, half)):
-            model, half = None, _search(work, layout, kept, half, trials, progress)
+        bounds = reach.half_bounds(layout.facts, MAX_ERROR, MAX_ROW_ERROR)
+        runs = [*trials.verifier.runs, *(run for occasion in plan.covered for run in occasion.runs)]
+        judge = functools.partial(trials.fault, runs=runs, bounds=bounds)
+        if fault := judge(model := _built(work, layout, plan.kept, half)):
+            half = _search(work, layout, plan.kept, half, judge, trials, progress)
+            model = _built(work, layout, plan.kept, half)
             basis += f" {count(trials.count, 'trial')} moved more to FP32, since at first {fault}."
-        detail = f"With each FP16 tensor rounded, the relative error is at most {trials.error:.2g}. {basis}"
+        worst, outputs = trials.error, trials.outputs
+        for occasion in plan.foreign if half else ():
+            if trials.fault(model, occasion.runs, bounds):
+                basis += f" It does NOT hold for {told(occasion.kinds)}, {scale.FOREIGN}."
+            else:
+                held, worst = [*held, occasion], max(worst, trials.error)
+        trials.outputs = outputs
+        detail = f"With each FP16 tensor rounded, the relative error is at most {worst:.2g}.{basis}"
         if random := sorted(trials.verifier.random):
             detail += f" The random outputs {random} were not compared."
         check = Check("fp16", Outcome.PASSED, detail)
-    listed = _listed(_explained(layout, kept, half))
+    listed = _listed(_explained(layout, plan.kept, half))
     if not half:
-        ending = f" {basis}" if trials and trials.count else ""
-        return Conversion(
-            work.model, None, listed, Check("fp16", Outcome.NOT_RUN, f"Nothing was converted.{ending}"), []
-        )
+        ending = basis if trials and trials.count else ""
+        return Conversion(work.model, Check("fp16", Outcome.NOT_RUN, f"Nothing was converted.{ending}"), kept=listed)
     fix = Fix(RULE, "within rounding", "", detail=_summary(layout, half))
-    if model is None:
-        model = _built(work, layout, kept, half)
-    return Conversion(model, fix, listed, check, trials.outputs if trials else [])
-
-
-_MADE_UP = "Ranges were measured on made-up data; --load-inputs gives real data, which can be larger."
+    model = _built(work, layout, plan.kept, half) if model is None else model
+    if trials is None:
+        return Conversion(model, check, fix, listed)
+    ranges = domain.relied_on(Narrowing.FP16, trials.verifier.runs, [occasion.kinds for occasion in held])
+    return Conversion(model, check, fix, listed, trials.outputs, ranges)
 
 
 def _explained(layout: Layout, kept: dict[Unit, Why], half: set[Unit]) -> dict[Unit, Why]:
@@ -89,7 +113,13 @@ def _built(work: Workspace, layout: Layout, kept: dict[Unit, Why], half: set[Uni
 
 
 def _search(
-    work: Workspace, layout: Layout, kept: dict[Unit, Why], hoped: set[Unit], trials: Trials, progress: Progress
+    work: Workspace,
+    layout: Layout,
+    kept: dict[Unit, Why],
+    hoped: set[Unit],
+    judge: Callable[[ir.Model], str | None],
+    trials: Trials,
+    progress: Progress,
 ) -> set[Unit]:
     """From all in FP32, convert each stretch of nodes that passes, and halve each that does not. Adds to `kept`.
 
@@ -104,7 +134,7 @@ def _search(
         candidate = half_units(layout, kept.keys() | doubted.difference(stretch))
         if candidate != half:
             progress.step(f"Looking for the nodes that lose accuracy: trial {trials.count + 1} of at most {MAX_TRIALS}")
-            if trials.fault(_built(work, layout, kept, candidate)):
+            if judge(_built(work, layout, kept, candidate)):
                 stretches += _halves(stretch)
                 continue
         half = candidate

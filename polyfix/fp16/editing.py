@@ -49,14 +49,19 @@ class Copy:
 
     def cast(self, source: ir.Value, dtype: ir.DataType) -> ir.Value:
         """The Cast stands right behind the value, so that it serves all readers and stays out of loops."""
-        node, graph = self.node(source.name or "", "Cast", source, to=int(dtype)), home(source)
+        result = self.behind(source, "Cast", to=int(dtype))
+        result.type, result.shape = ir.TensorType(dtype), source.shape
+        return result
+
+    def behind(self, source: ir.Value, op_type: str, *constants: ir.Value, **attributes: Any) -> ir.Value:
+        """The result of a new node on this value, which stands right behind it."""
+        node, graph = self.node(source.name or "", op_type, source, *constants, **attributes), home(source)
         if (producer := source.producer()) is not None:
             graph.insert_after(producer, node)
         elif len(graph):
             graph.insert_before(graph[0], node)
         else:
             graph.append(node)
-        node.outputs[0].type, node.outputs[0].shape = ir.TensorType(dtype), source.shape
         return node.outputs[0]
 
 

@@ -30,6 +30,7 @@ _CARRYING |= {"ScatterElements", "ScatterND", "Sub", "Sum"}
 # Floats that become indices or coordinates, by their position among the inputs.
 _COORDINATES = {"AffineGrid": (0,), "GridSample": (1,), "MaxRoiPool": (1,), "OneHot": (0, 1), "RoiAlign": (1,)}
 _COORDINATES |= {"Ceil": (0,), "Floor": (0,), "Mod": (0, 1), "Range": (0, 1, 2), "Round": (0,)}
+_INPUT_ARITHMETIC = ("Add", "BatchNormalization", "Cos", "Div", "MatMul", "Mul", "Pow", "Sin", "Sub")
 _QUANTIZING = ("DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear")
 
 
@@ -61,6 +62,7 @@ def known(layout: Layout) -> dict[Unit, Why]:
     found.exponentials()
     found.positions()
     found.accumulators()
+    found.input_arithmetic()
     return found.kept
 
 
@@ -264,6 +266,16 @@ class _Patterns:
                 if step and step.operator in ("Add", "Sub", "Sum") and unit.writes[0] in step.inputs:
                     for each in (*path, step):
                         self._keep(each, why)
+
+    def input_arithmetic(self) -> None:
+        """What scales the inputs or makes angles of them, ahead of the first layers: they can be of any size."""
+        raw = set(graphs.fed_inputs(self._layout.model.graph))
+        for unit in self._units:
+            data = [value for value in unit.inputs if value not in self._fixed]
+            if data and not unit.is_heavy and raw.issuperset(data) and not graphs.bodies(unit.node):
+                raw.update(unit.writes)
+                if unit.operator in _INPUT_ARITHMETIC:
+                    self._keep(unit, Why(Reason.INPUT))
 
 
 def _is_square(unit: Unit) -> bool:

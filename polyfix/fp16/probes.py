@@ -87,16 +87,24 @@ class Probes:
         return values, self._add(graph, "ReduceMax", rows, axes=[0], keepdims=0)
 
 
-def out_of_range(layout: Layout, peaks: Mapping[ir.Value, float]) -> dict[Unit, Why]:
-    """The units that write or read a tensor which FP16 cannot hold, and those that never ran."""
+def overflowing(layout: Layout, peaks: Mapping[ir.Value, float], largest: float = LARGEST) -> dict[Unit, Why]:
+    """The units that write or read a tensor which is too large for FP16."""
     kept: dict[Unit, Why] = {}
     for unit in layout.units:
-        is_passage = bool(graphs.bodies(unit.node))
+        for value in (*unit.writes, *unit.inputs):
+            if (size := peaks.get(value, 0)) > largest:
+                kept.setdefault(unit, Why(Reason.OVERFLOW, f"'{value.name}' reaches {size:.3g}."))
+    return kept
+
+
+def out_of_range(layout: Layout, peaks: Mapping[ir.Value, float]) -> dict[Unit, Why]:
+    """Those, the units with a tensor that is too small, and those that never ran."""
+    kept = overflowing(layout, peaks)
+    for unit in layout.units:
         for value in (*unit.writes, *unit.inputs):
             size = peaks.get(value, 0)
-            if size > LARGEST or 0 < size < SMALLEST:
-                reason = Reason.OVERFLOW if size > LARGEST else Reason.UNDERFLOW
-                kept.setdefault(unit, Why(reason, f"'{value.name}' reaches {size:.3g}."))
-            elif size == _UNREACHED and not is_passage:
+            if 0 < size < SMALLEST:
+                kept.setdefault(unit, Why(Reason.UNDERFLOW, f"'{value.name}' reaches {size:.3g}."))
+            elif size == _UNREACHED and not graphs.bodies(unit.node):
                 kept.setdefault(unit, Why(Reason.UNREACHED))
     return kept

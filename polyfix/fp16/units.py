@@ -40,6 +40,7 @@ class Reason(enum.StrEnum):
     NORM = "normalization"
     SUM = "a long sum"
     EXPONENTIAL = "exponential, product or logarithm"
+    INPUT = "arithmetic on an input"
     OVERFLOW = "measured values too large"
     UNDERFLOW = "measured values too small"
     UNREACHED = "not reached by the data"

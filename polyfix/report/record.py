@@ -43,6 +43,21 @@ class Kept:
     detail: str = ""
 
 
+@dataclass(frozen=True, slots=True)
+class ValueRange:
+    """The values of an input for which a narrowing, such as DOUBLE to FLOAT, is known to hold.
+
+    `basis` is "stated" (--val-range), "data", or "usual" for the kinds of values that `detail` lists.
+    """
+
+    input: str
+    low: float
+    high: float
+    basis: str
+    narrowing: str
+    detail: str = ""
+
+
 class Outcome(enum.StrEnum):
     PASSED = "passed"
     FAILED = "failed"
@@ -51,7 +66,7 @@ class Outcome(enum.StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Check:
-    """`name` is "checker", "original", "outputs", "fp16", "double", "compiler" or "plugins"."""
+    """`name` is "checker", "original", "outputs", "int64", "double", "htp-fp16", "fp16", "compiler" or "plugins"."""
 
     name: str
     outcome: Outcome
@@ -164,6 +179,7 @@ class Report:
     fixes: list[Fix] = field(default_factory=list)
     blockers: list[Blocker] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
+    ranges: list[ValueRange] = field(default_factory=list)
     kept_in_fp32: list[Kept] = field(default_factory=list)
     outputs: list[OutputError] = field(default_factory=list)
     rules: dict[str, str] = field(default_factory=dict)

@@ -62,6 +62,15 @@ def _blockers(report: Report, shown: int | None) -> Iterator[str]:
             yield "      -> `polygraphy check polyfix` looks for the nodes at fault."
 
 
+def _ranges(report: Report, shown: int | None) -> Iterator[str]:
+    if report.ranges:
+        is_guessed = any(each.basis == "usual" for each in report.ranges)
+        yield "It relies on these values" + " (--val-range or --load-inputs gives yours)" * is_guessed + ":"
+        yield from (f"  {wording.reliance(each)}" for each in report.ranges[:shown])
+        if shown is not None and len(report.ranges) > shown:
+            yield f"  ... and {len(report.ranges) - shown:,} more (-v lists them)"
+
+
 def _checks(checks: Iterable[Check]) -> Iterator[str]:
     return (f"  {wording.CHECK_TITLES[check.name]}: {check.outcome}. {check.detail}" for check in checks)
 
@@ -99,10 +108,11 @@ def _diagnosis(report: Report, diagnosis: Diagnosis, shown: int | None) -> Itera
         yield from _blockers(report, shown)
     if diagnosis.reproducer:
         yield from _reproducer(diagnosis.reproducer)
+    yield from _ranges(report, shown)
     yield "The model as it is:"
     yield from _checks([diagnosis.compiler])
     if not report.fixes:
-        yield from _checks(check for check in report.checks if check.name in ("double", "plugins"))
+        yield from _checks(check for check in report.checks if check.name in (*wording.NARROWING_CHECKS, "plugins"))
     if report.fixes and (diagnosis.problems or report.error):
         yield f"A trial with {count(len(report.fixes), 'fix')}:"
         yield from _checks(report.checks)
@@ -112,9 +122,10 @@ def _diagnosis(report: Report, diagnosis: Diagnosis, shown: int | None) -> Itera
 def _repair(report: Report, shown: int | None) -> Iterator[str]:
     yield from _fixes(report, shown)
     yield from _kept(report, shown)
-    if all(check.outcome != Outcome.FAILED or check.name == "compiler" for check in report.checks):
+    if report.blockers or all(check.outcome != Outcome.FAILED or check.name == "compiler" for check in report.checks):
         yield f"{count(len(report.blockers), 'blocker')} left:" if report.blockers else "No blocker is left."
         yield from _blockers(report, shown)
+    yield from _ranges(report, shown)
     yield "Checks:"
     yield from _checks(report.checks)
     yield (

@@ -6,21 +6,37 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable
 
-from polyfix.report.record import Blocker, Check, Fix, Kept, Outcome, Problem, Report
+from polyfix.report.record import Blocker, Check, Fix, Kept, Outcome, Problem, Report, ValueRange
 
 CHECK_TITLES = {
     "checker": "onnx.checker",
     "original": "Original runs",
     "outputs": "Outputs",
     "fp16": "FP16",
+    "int64": "INT64 in 32 bits",
     "double": "DOUBLE as FLOAT",
+    "htp-fp16": "FP16 on the HTP",
     "compiler": "Compiler",
     "plugins": "Plugins",
 }
 
 
+# They speak of the model as it is, too.
+NARROWING_CHECKS = ("int64", "double", "htp-fp16")
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("x") else "s")
+
+
+def span(low: float, high: float) -> str:
+    """As `--val-range` takes it."""
+    ends = (str(int(end)) if abs(end) < 1e19 and end == int(end) else f"{end:.6g}" for end in (low, high))
+    return f"[{','.join(ends)}]"
+
+
+def reliance(each: ValueRange) -> str:
+    return f"'{each.input}' within {span(each.low, each.high)}, for {each.narrowing} ({each.detail})"
 
 
 def status(report: Report) -> str:

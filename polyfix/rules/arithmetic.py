@@ -101,7 +101,7 @@ def one_hot_by_comparison(op: Site, indices: Tensor, depth: Tensor, values: Tens
     return op.Where(is_hot, cut(op, values, 1, 2), cut(op, values, 0, 1))
 
 
-@rule("Hardmax", cures=[missing_operator, one_hot_dynamic_depth])
+@rule("Hardmax", cures=[missing_operator, one_hot_dynamic_depth], finite_only=True)
 def hardmax_by_comparison(op: Site, x: Tensor, *, axis: int) -> Tensor:
     """Marks the first place of the maximum along the axis."""
     axis = normal_axis(axis, x.rank)

@@ -15,7 +15,7 @@ from polyfix.targets.tensorrt.operators import missing_operator
 LIMITS = (attention_form, attention_kernel, attention_rank, attention_shared_input)
 
 
-@rule("Attention", cures=[missing_operator, *LIMITS])
+@rule("Attention", cures=[missing_operator, *LIMITS], finite_only=True)
 def decompose_attention(
     op: Site, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, past_k: Tensor | None, past_v: Tensor | None
 ) -> list[Tensor] | None:

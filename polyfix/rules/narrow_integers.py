@@ -112,7 +112,8 @@ def _mend(op: Builder, view: NodeView, dtype: ir.DataType, carrier: ir.DataType)
         return _cast(op, view, dtype, carrier)
     if dtype == T.UINT64:
         return _unsigned_64(op, view)
-    if view.operator in ("MaxPool", "Resize") and dtype.bitwidth <= 16 and carrier != T.FLOAT:
+    exact_bits = 8 if op.work.target.within("qnn") else 16  # in the target's FLOAT
+    if view.operator in ("MaxPool", "Resize") and dtype.bitwidth <= exact_bits and carrier != T.FLOAT:
         x, *rest = (None if value is None else op.tensor(value) for value in view.node.inputs)
         y, *others = op.redo(view, op.Cast(x, to=T.FLOAT), *rest)
         return [y.cast(carrier), *others]

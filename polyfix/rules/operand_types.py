@@ -10,7 +10,7 @@ import operator
 import numpy as np
 import onnx_ir as ir
 
-from polyfix.authoring import Site, Tensor, rule
+from polyfix.authoring import Grade, Site, Tensor, rule
 from polyfix.facts import symbolic
 from polyfix.facts.view import normal_axis
 from polyfix.targets.tensorrt.types import (
@@ -25,6 +25,7 @@ T = ir.DataType
 MAX_PRODUCTS = 2**24
 MAX_RANKED = 1024
 _DIGIT_BITS = 22
+_NO_OVERFLOW = "Assumes that the result fits its type."  # ONNX Runtime saturates in some operators and wraps in others
 
 
 @rule("ReduceMax", "ReduceMin", cures=bool_data)
@@ -38,6 +39,7 @@ def move_as_float(op: Site, x: Tensor, *settings: Tensor) -> Tensor:
     """Runs an operator that only picks elements on FLOAT. Integers go through it in exact digits of 22 bits."""
     op.require(op.view.attr("mode", "DCR") in ("nearest", "DCR", "CRD"), "ONNX leaves the rounding open")
     op.require(not op.view.attr("extrapolation_value"), "it fills in a value of its own")
+    op.require(x.dtype == T.BOOL or not op.target.within("qnn"), "the HTP would hold the digits in FP16")
 
     def moved(part: Tensor, bits: int) -> Tensor:
         if bits <= _DIGIT_BITS:
@@ -54,7 +56,7 @@ def rectify_integers(op: Site, x: Tensor, slope: Tensor | None) -> Tensor:
     return op.Max(x, 0) if slope is None else op.Where(x < 0, x * slope, x)
 
 
-@rule("Gemm", "MatMul", cures=integer_data)
+@rule("Gemm", "MatMul", cures=integer_data, grade=Grade.ASSUMPTION)
 def multiply_integer_matrices(op: Site, a: Tensor, b: Tensor, c: Tensor | None) -> Tensor:
     """An integer matrix product as Mul and ReduceSum, which is exact where FLOAT would round.
 
@@ -65,6 +67,7 @@ def multiply_integer_matrices(op: Site, a: Tensor, b: Tensor, c: Tensor | None) 
     a, b = (op.Transpose(x) if op.view.attr(name) else x for x, name in ((a, "transA"), (b, "transB")))
     count = math.prod(dim for dim in (*op.outputs[0].shape, a.shape[-1]) if isinstance(dim, int))
     op.require(count <= MAX_PRODUCTS, f"it would hold {count:,} products, and the budget is {MAX_PRODUCTS:,}")
+    op.detail = _NO_OVERFLOW
     if b.rank == 1:
         y = op.ReduceSum(a * b, axes=[-1], keepdims=0)
     else:
@@ -81,13 +84,14 @@ def cast_exponent(op: Site, x: Tensor, exponent: Tensor) -> Tensor:
     return op.Pow(x.cast(wide), exponent.cast(wide)).cast(x.dtype)
 
 
-@rule("Pow", cures=integer_base)
+@rule("Pow", cures=integer_base, grade=Grade.ASSUMPTION)
 def square_and_multiply(op: Site, x: Tensor, exponent: Tensor) -> Tensor:
     """An integer power by repeated squaring. The exponent must be an integer, or a constant that is whole.
 
     A negative exponent gives 0, except for the bases 1 and -1. Only those two and 0 do not overflow beyond 63.
     """
     known = exponent.fact.value
+    op.detail = _NO_OVERFLOW
     if known is not None and known.size == 1 and exponent.rank <= x.rank and (n := known.item()) in range(1, 64):
         squares = _squares(x, int(n).bit_length())
         return functools.reduce(operator.mul, [square for bit, square in enumerate(squares) if int(n) >> bit & 1])

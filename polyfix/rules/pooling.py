@@ -76,7 +76,7 @@ def ceil_mode_as_pads(op: Site, x: Tensor, *, kernel_shape: list[int]) -> list[T
     return op.same(ceil_mode=None, auto_pad=None, pads=[*(each.before for each in axes), *after])
 
 
-@rule("MaxPool", cures=[pool_dilation, pool_indices, pool_rank, pool_window])
+@rule("MaxPool", cures=[pool_dilation, pool_indices, pool_rank, pool_window], finite_only=True)
 def max_pool_by_gather(op: Site, x: Tensor, *, kernel_shape: list[int], storage_order: int = 0) -> list[Tensor]:
     """Gathers each window's taps and takes their maximum, along one axis after the other.
 

@@ -46,7 +46,7 @@ def split_directions(op: Site, *xs: Tensor | None) -> list[Tensor | None]:
     return [op.Concat(*pair, axis=0 if at else 1) if op.view.uses_output(at) else None for at, pair in pairs]
 
 
-@rule("LSTM", cures=recurrent.lstm_input_forget, grade=Grade.ROUNDING, tolerance=1e-5)
+@rule("LSTM", cures=recurrent.lstm_input_forget, grade=Grade.ROUNDING, tolerance=1e-5, finite_only=True)
 def uncouple_lstm_gates(op: Site, *xs: Tensor | None, hidden_size: int, activations: list[str] | None) -> list[Tensor]:
     """With `input_forget` the forget gate is 1 - sigmoid(z) = sigmoid(-z), so it gets the input gate's weights negated.
 

@@ -45,7 +45,7 @@ def _is_near(place: Tensor, size: Dim) -> Tensor:
     return ~((place < -1) | (place > size))
 
 
-@rule("RoiAlign", cures=missing_operator, grade=Grade.ROUNDING, tolerance=1e-4)
+@rule("RoiAlign", cures=missing_operator, grade=Grade.ROUNDING, tolerance=1e-4, finite_only=True)
 def decompose_roi_align(op: Site, x: Tensor, rois: Tensor, images: Tensor, *, mode: str, sampling_ratio: int) -> Tensor:
     """Interpolates each bin's sample points and pools them.
 
@@ -100,7 +100,7 @@ def _pixel_weights(op: Site, start: Tensor, length: Tensor, size: Dim) -> Tensor
     )
 
 
-@rule("MaxRoiPool", cures=missing_operator)
+@rule("MaxRoiPool", cures=missing_operator, finite_only=True)
 def max_roi_pool_by_table(
     op: Site, x: Tensor, rois: Tensor, *, pooled_shape: list[int], spatial_scale: float
 ) -> Tensor:

@@ -9,6 +9,7 @@ from polyfix.facts import Dim
 from polyfix.facts.view import normal_axis
 from polyfix.rules.support.blocks import FLOAT, INT64, gather_windows, is_inside, positions, unsqueeze, widened
 from polyfix.rules.support.interpolation import cubic_weight
+from polyfix.targets.qnn.types import htp_integer_data
 from polyfix.targets.tensorrt.modes import resize_coordinates, resize_mode, resize_mode_ignored, resize_outer_axes
 
 
@@ -30,9 +31,10 @@ class _Axis:
 
 @rule(
     "Resize",
-    cures=[resize_coordinates, resize_mode, resize_mode_ignored, resize_outer_axes],
+    cures=[resize_coordinates, resize_mode, resize_mode_ignored, resize_outer_axes, htp_integer_data],
     grade=Grade.ROUNDING,
     tolerance=1e-4,
+    finite_only=True,
 )
 def resize_by_gather(op: Site, x: Tensor, *, mode: str, extrapolation_value: float = 0) -> Tensor:
     """Gathers the taps of each output position and adds them by their weights, along one axis after the other.

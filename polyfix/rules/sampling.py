@@ -24,7 +24,9 @@ from polyfix.targets.tensorrt.modes import deform_conv_form, grid_sample_rank, g
 from polyfix.targets.tensorrt.operators import missing_operator
 
 
-@rule("GridSample", cures=[grid_sample_volume, grid_sample_rank], grade=Grade.ROUNDING, tolerance=1e-4)
+@rule(
+    "GridSample", cures=[grid_sample_volume, grid_sample_rank], grade=Grade.ROUNDING, tolerance=1e-4, finite_only=True
+)
 def grid_sample_by_gather(op: Site, x: Tensor, grid: Tensor, *, mode: str) -> Tensor:
     """Gathers the corners around each point and blends them. Linear or nearest, on at most four spatial axes."""
     op.require("cubic" not in mode, "it does not interpolate cubically")
@@ -86,7 +88,7 @@ def affine_grid_by_broadcast(op: Site, theta: Tensor, size: Tensor, *, align_cor
     return grid.cast(theta.dtype)
 
 
-@rule("DeformConv", cures=[missing_operator, deform_conv_form], grade=Grade.ROUNDING, tolerance=1e-4)
+@rule("DeformConv", cures=[missing_operator, deform_conv_form], grade=Grade.ROUNDING, tolerance=1e-4, finite_only=True)
 def deform_conv_by_gather(
     op: Site,
     x: Tensor,

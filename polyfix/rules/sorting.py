@@ -26,7 +26,7 @@ MAX_COMPARISONS = 2**26
 INT32 = ir.DataType.INT32
 
 
-@rule("TopK", cures=top_k_too_large)
+@rule("TopK", cures=top_k_too_large, finite_only=True)
 def top_k_in_rounds(op: Site, x: Tensor, *, axis: int, largest: int = 1) -> list[Tensor]:
     """Takes the best 3,840 elements, removes them, and repeats.
 
@@ -96,7 +96,7 @@ def compact(op: Builder, slots: Tensor, is_kept: Tensor, length: Dim) -> Tensor:
     return cut(op, placed, 0, count)
 
 
-@rule("Unique", cures=missing_operator)
+@rule("Unique", cures=missing_operator, finite_only=True)
 def unique_by_comparison(op: Site, x: Tensor, *, axis: int | None, sorted: int) -> list[Tensor]:
     """Compares each element, or slice along `axis`, with each other one, and keeps the first of its kind.
 

@@ -19,7 +19,7 @@ MAX_LENGTH = 4096
 _TOLERANCE = 1e-3
 
 
-@rule("DFT", cures=missing_operator, grade=Grade.ROUNDING, tolerance=_TOLERANCE)
+@rule("DFT", cures=missing_operator, grade=Grade.ROUNDING, tolerance=_TOLERANCE, finite_only=True)
 def dft_by_matmul(op: Site, x: Tensor, length: Tensor | None, *, axis: int = -2, inverse: int, onesided: int) -> Tensor:
     """One MatMul with the Fourier basis, in each direction and for real or complex signals.
 
@@ -38,6 +38,7 @@ def dft_by_matmul(op: Site, x: Tensor, length: Tensor | None, *, axis: int = -2,
     grade=Grade.ROUNDING,
     tolerance=_TOLERANCE,
     order=1,
+    finite_only=True,
 )
 def stft_by_matmul(
     op: Site, x: Tensor, frame_step: Tensor, window: Tensor | None, length: Tensor | None, *, onesided: int

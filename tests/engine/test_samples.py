@@ -3,7 +3,7 @@
 import numpy as np
 from harness import parse, prepare
 
-from polyfix.checks.difference import difference
+from polyfix.checks.sameness import difference
 from polyfix.checks.samples import Sampler
 
 

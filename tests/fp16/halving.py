@@ -16,7 +16,9 @@ from polyfix.files import Draft
 from polyfix.fp16 import conversion
 from polyfix.fp16.rounding import rounded
 from polyfix.fp16.trials import Trials
+from polyfix.narrowing import review
 from polyfix.progress import Progress
+from polyfix.values.domain import Domain
 
 
 class InProcess:
@@ -66,12 +68,13 @@ def run_rounded(proto, feed):
 def _once(proto, options):
     rewriter = prepare(proto, fp16=True, **options)
     work, sampler = rewriter.work, Sampler(rewriter.work)
+    domain = Domain(work, sampler, review.expected(work))
     rewriter.rewrite()
     with tempfile.TemporaryDirectory() as folder, Draft(work.model, Path(folder, "model.onnx")) as draft:
         verifier, runnable = Verifier(work, sampler, InProcess()), Runnable.of(work.model, draft.path)
         verifier.run_original(runnable, lambda: runnable)
         trials = Trials(verifier, Path(folder), Progress())
-        done = conversion.convert(work, trials, Progress())
+        done = conversion.convert(work, domain, trials, Progress())
     model, feeds = ir.to_proto(done.model), [run.feed for run in verifier.runs]
     rules = {fix.rule for fix in rewriter.journal.fixes}
     return Halved(proto, model, done, rules, trials.count, lambda: rtx_errors(model, work, sampler, feeds)), feeds
@@ -82,6 +85,8 @@ def _reasons(result):
 
 
 def halve(proto, **options):
+    """The input `x` holds small numbers, unless the options say otherwise."""
+    options.setdefault("value_ranges", {"x": (-1, 1)})
     first, feeds = _once(proto, options)
     onnx.checker.check_model(first.model, full_check=True)
     for ports in ("input", "output"):

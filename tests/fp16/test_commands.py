@@ -32,7 +32,7 @@ def test_each_report_lists_what_stays_and_external_weights_stay_external(model, 
     (want,) = runner(model)(feed)
     onnx.save(model, source := tmp_path / "in.onnx", save_as_external_data=True, location="in.data")
     reports = ("--report", tmp_path / "r.json", "--report", tmp_path / "r.html")
-    done = sanitize(source, tmp_path / "out.onnx", "--fp16", "--target", "trt-rtx", *reports)
+    done = sanitize(source, tmp_path / "out.onnx", "--fp16", "--target", "trt-rtx", "--val-range", "[-1,1]", *reports)
     assert done.status == 0, done.text
     assert "2 nodes kept in FP32" in done.text and "Mul '<b>up</b>': 'big' holds 1e+05." in done.text
     assert "FP16: passed" in done.text and "built an engine" in done.text
@@ -61,11 +61,14 @@ def test_without_verification_ranges_are_measured_and_no_comparison_is_claimed(m
     assert [check.outcome for check in report.checks if check.name == "fp16"] == ["not run"]
 
 
-def test_a_model_that_cannot_run_is_converted_by_patterns_and_says_so(model):
+def test_a_model_that_cannot_run_is_converted_by_patterns_only_without_verification(model):
     model.graph.node[2].op_type, model.graph.node[2].domain = "Mystery", "custom"
     model.opset_import.add(domain="custom", version=1)
     model.graph.value_info.append(onnx.helper.make_tensor_value_info("b", onnx.TensorProto.FLOAT, [2, 64]))
     result = polyfix.fix(model, fp16=True, check="none")
+    assert weight_types(result.model) == {onnx.TensorProto.FLOAT}
+    assert "--no-verify" in result.report.blockers[-1].advice
+    result = polyfix.fix(model, fp16=True, check="none", verify=False)
     assert weight_types(result.model) == {onnx.TensorProto.FLOAT16}
     assert {kept.node: kept.reason for kept in result.report.kept_in_fp32}["b"] == "no FP16 form"
     assert any("NOT measured" in check.detail for check in result.report.checks)
@@ -78,6 +81,6 @@ def test_the_rule_can_be_switched_off(model):
 
 def test_convert_takes_the_flag(model, tmp_path):
     onnx.save(model, source := tmp_path / "in.onnx")
-    done = polygraphy("convert", source, "--polyfix", "--polyfix-fp16", "-o", tmp_path / "out.onnx")
+    done = polygraphy("convert", source, "--polyfix", "--polyfix-fp16", "--val-range", "[-1,1]", "-o", tmp_path / "out.onnx")
     assert done.status == 0, done.text
     assert weight_types(onnx.load(tmp_path / "out.onnx")) == {onnx.TensorProto.FLOAT16}

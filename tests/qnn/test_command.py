@@ -26,7 +26,7 @@ def test_a_dynamic_dimension_names_the_flag(tmp_path, out):
     model = saved(DYNAMIC, tmp_path / "in.onnx")
     finished = sanitize(model, out, *HTP, *FAST)
     assert finished.status == 3
-    assert "--override-input-shapes x:[N,4]" in " ".join(finished.text.split())
+    assert "--override-input-shapes 'x:[N,4]'" in " ".join(finished.text.split())
     finished = sanitize(model, out, *HTP, "--override-input-shapes", "x:[2,4]")
     assert finished.status == 0
     assert "the simulator gave a relative error" in " ".join(finished.text.split())

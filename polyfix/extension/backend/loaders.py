@@ -28,6 +28,7 @@ from polyfix.files import load_model
 from polyfix.files.inputs import files_named
 from polyfix.report import Report
 from polyfix.report.terminal import summary
+from polyfix.values import doubts
 
 Loaded: TypeAlias = str | os.PathLike[str] | onnx.ModelProto
 Model: TypeAlias = Loaded | Callable[[], Loaded]
@@ -115,8 +116,9 @@ class FixOnnx(_FileLoader):
         report = fix_into(self._source(), path, is_temporary=self._is_temporary, **options)
         text = reworded(summary(report, verbose=G_LOGGER.module_severity.get() <= G_LOGGER.VERBOSE))
         (G_LOGGER.info if report.ok else G_LOGGER.warning)(text)
-        if self._strict and any(blocker.misread for blocker in report.blockers):
-            G_LOGGER.critical(f"Stopped: {report.target} would accept this model and compute wrong results.")
+        if self._strict and (misread := {blocker.limit for blocker in report.blockers if blocker.misread}):
+            verb = "could" if misread == {doubts.UNKNOWN} else "would"
+            G_LOGGER.critical(f"Stopped: {report.target} {verb} accept this model and compute wrong results.")
         return {"report": report}
 
     def _expanded(self, by_input: Mapping[str, Any]) -> dict[str, Any]:

@@ -56,7 +56,7 @@ def _shares(op: Site, scores: Tensor, keys: Tensor, at: Tensor, last: Tensor, si
     return _softmax(op, op.Where(visible, scores, lowest), sink) * visible.cast(scores.dtype)
 
 
-@rule("com.microsoft::GroupQueryAttention", cures=missing_operator)
+@rule("com.microsoft::GroupQueryAttention", cures=missing_operator, finite_only=True)
 def expand_group_query_attention(op: Site, *inputs: Tensor, num_heads: int, kv_num_heads: int) -> list[Tensor]:
     """Appends the keys and values to each row's cache, and gives causal attention over it.
 

@@ -104,7 +104,7 @@ def pad_axis_by_axis(
     return x
 
 
-@rule("ArgMax", "ArgMin", cures=htp_last_index)
+@rule("ArgMax", "ArgMin", cures=htp_last_index, finite_only=True)
 def last_index_by_reversal(op: Site, x: Tensor, *, axis: int) -> Tensor:
     """The last index of the extreme is the first one of the reversed axis, counted from the end."""
     (first,) = op.same(_reversed(op, x, axis), select_last_index=None)

@@ -62,7 +62,7 @@ def merge_norm_axes(op: Site, x: Tensor, *weights: Tensor | None, axis: int) -> 
     return reshape(op, op.same(as_lines(op, x, axes)[0], *vectors, axis=-1)[0], x.shape)
 
 
-@rule("Sqrt", cures=htp_spelled_length, grade=Grade.ROUNDING, tolerance=1e-5, last_resort=True)
+@rule("Sqrt", cures=htp_spelled_length, grade=Grade.ROUNDING, tolerance=1e-5, last_resort=True, finite_only=True)
 def root_as_length(op: Site) -> Tensor | None:
     """sqrt(mean(x * x) + epsilon) is the length of x / sqrt(n) with sqrt(epsilon) as one more element.
 
@@ -80,7 +80,7 @@ def root_as_length(op: Site) -> Tensor | None:
     return reshape(op, op.ReduceL2(lines, axes=[1]), op.outputs[0].shape)
 
 
-@rule("ReduceL2", cures=htp_length_overflows, grade=Grade.ROUNDING, tolerance=1e-5)
+@rule("ReduceL2", cures=htp_length_overflows, grade=Grade.ROUNDING, tolerance=1e-5, finite_only=True)
 def length_by_projection(op: Site, x: Tensor, *, axes: list[int] | None, noop_with_empty_axes: int) -> Tensor:
     """|x| = sum(x * (x / |x|)), where LpNormalization gives the direction without overflow."""
     if not axes and noop_with_empty_axes:

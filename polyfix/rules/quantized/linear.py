@@ -123,7 +123,7 @@ def dequantize_in_float(op: Site, x: Tensor) -> Tensor:
     return _dequantize(op, op.view, x)
 
 
-@rule("QuantizeLinear", "com.microsoft::QuantizeLinear", cures=_CURES, order=-20)
+@rule("QuantizeLinear", "com.microsoft::QuantizeLinear", cures=_CURES, order=-20, finite_only=True)
 def quantize_in_float(op: Site, x: Tensor, scale: Tensor, zero: Tensor | None, *, precision: int = 0) -> Tensor:
     """quantize(x) = clip(round(x / scale) + zero) in floating point, per tensor, per axis or per block.
 
@@ -167,7 +167,7 @@ def interpolate_bytes_in_float(op: Site, *inputs: Tensor, mode: str) -> Tensor |
     return codes.typed(op, op.Floor(*op.same(codes.codes(op, x), *settings)), x.dtype)
 
 
-@rule("DynamicQuantizeLinear", cures=missing_operator, order=-20)
+@rule("DynamicQuantizeLinear", cures=missing_operator, order=-20, finite_only=True)
 def expand_dynamic_quantize(op: Site, x: Tensor) -> list[Tensor]:
     """Computes the range, scale, zero point and codes of DynamicQuantizeLinear in FP32, to the bit.
 

@@ -104,7 +104,8 @@ def carry(
             editing.replace(op, view.node, results)
     if group.views:
         count = f"{len(group.views):,} node{'s' * (len(group.views) > 1)}"
-        yield Change(subject, f"{dtype.name} is held in {carrier.name} in {count}", group.views[0].operator)
+        detail, nodes = f"{dtype.name} is held in {carrier.name} in {count}", [view.node for view in group.views]
+        yield Change(subject, detail, group.views[0].operator, nodes=nodes)
     for name, kind in () if keep_ports else kinds.items():
         yield Change(name, f"is now {carrier.name}, and was {dtype.name}", kind, Grade.INTERFACE)
 

@@ -1,0 +1,157 @@
+"""The one definition of "the same output", which every check of a fix uses."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+# Relative tolerance by the size of a float in bytes. It leaves room for sums taken in another order.
+_TOLERANCES = {8: 1e-6, 4: 1e-4, 2: 1e-2, 1: 0.13}
+USUAL_TOLERANCE = _TOLERANCES[4]
+_MASK_CONSTANTS = 1e4  # values this large would excuse any error beside them
+_SIZE_OF_ZEROS = 1e-2  # an output of only zeros has no scale of its own
+
+# For an output that was computed in FP16 throughout.
+_HALF_RELATIVE = 0.02  # of each value
+_HALF_SPREAD = 0.2  # of the output's root mean square, for each value
+_HALF_FLOOR = 1e-3  # of the output's largest value, or of 1 if that is less
+_JUMPS = 0.02  # the share of values that may differ behind a comparison, a rounding or an ArgMax
+_SATURATED = 6e4
+_SHORTEST_ROW = 32
+
+
+@dataclass(frozen=True)
+class Bound:
+    """How far one output may be from the original's.
+
+    tolerance: The relative error of each float, where a rule ahead of the output states more than its type's usual one.
+    half: For an output that is computed in FP16: the most for the norm of the error over the norm of the output.
+    row: The same for each row of it, such as one token's vector. 0 sets no such bound.
+    has_steps: A comparison or a rounding of floats comes before it, so FP16 may decide a few near ties otherwise.
+    is_random: Only its shape is compared.
+    saturates: All that is past FP16's range counts as equal.
+    noise: How far the original's output moves when its inputs change in their last bits.
+    """
+
+    tolerance: float = 0
+    half: float = 0
+    row: float = 0
+    has_steps: bool = False
+    is_random: bool = False
+    saturates: bool = False
+    noise: float = 0
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """`fault` is empty if the outputs agree. `error` is the relative error of the norm, under a bound with `half`."""
+
+    error: float = 0
+    fault: str = ""
+
+
+def difference(expected: Any, actual: Any, tolerance: float = 0) -> str | None:
+    """None if two results of full precision agree, else how they do not."""
+    return agreement(expected, actual, Bound(tolerance)).fault or None
+
+
+def agreement(expected: Any, actual: Any, bound: Bound) -> Agreement:
+    """Integers must be equal, and NaN and infinity in the same places. In FP16, anything will do for a NaN."""
+    if isinstance(expected, list) or isinstance(actual, list):
+        if not isinstance(expected, list) or not isinstance(actual, list) or len(expected) != len(actual):
+            return Agreement(fault="the sequences differ in length")
+        parts = (agreement(*pair, bound) for pair in zip(expected, actual, strict=True))
+        return max(parts, key=lambda part: (bool(part.fault), part.error), default=Agreement())
+    want, got = np.asarray(expected), np.asarray(actual)
+    if want.shape != got.shape:
+        return Agreement(fault=f"its shape is {list(got.shape)} in place of {list(want.shape)}")
+    if bound.is_random or not want.size:
+        return Agreement()
+    if (want.dtype, got.dtype) == (np.uint64, np.int64):  # a target without UINT64 gives the same bits
+        got = got.view(np.uint64)
+    if not _is_float(want):
+        same = want.astype(object) == got.astype(object) if want.dtype != got.dtype else want == got
+        return Agreement(fault=_strays(want, got, same, bound))
+    tolerance = max(bound.tolerance, _TOLERANCES.get(min(want.itemsize, got.itemsize), _TOLERANCES[8]))
+    want, got = (x if x.dtype.kind == "c" else x.astype(np.float64) for x in (want, got))
+    if bound.half:
+        return _in_half(want, got, bound)
+    # An output that is all rounding noise, such as the sum of a centred row, may be off by about that noise.
+    slack = max(tolerance * _magnitude(want), min(bound.noise, tolerance * _SIZE_OF_ZEROS))
+    return Agreement(fault=_strays(want, got, np.isclose(got, want, tolerance, slack, equal_nan=True), bound))
+
+
+def largest_change(before: Any, after: Any) -> float:
+    """Between two results of floats, leaving out all that is not finite. 0 for any other pair."""
+    if not isinstance(before, np.ndarray) or not _is_float(before) or before.shape != np.shape(after):
+        return 0
+    with np.errstate(all="ignore"):
+        changes = np.abs(before.astype(np.float64) - after.astype(np.float64))
+    return float(np.max(changes, initial=0, where=np.isfinite(changes)))
+
+
+def overall_error(want: np.ndarray, got: np.ndarray) -> float:
+    """The relative error with every value in it. Integers and booleans have none short of infinity."""
+    if want.shape != got.shape or want.dtype.kind != "f" or np.array_equal(want, got):
+        return 0.0 if np.array_equal(want, got) else np.inf
+    with np.errstate(all="ignore"):
+        error = _root_mean_square(want.astype(np.float64) - got) / (_root_mean_square(want) or _HALF_FLOOR)
+    return np.inf if np.isnan(error) else error
+
+
+def _is_float(array: np.ndarray) -> bool:
+    return array.dtype.kind not in "biuOUS" and "int" not in array.dtype.name
+
+
+def _magnitude(array: np.ndarray) -> float:
+    """How large the values usually are: the 90th percentile. A few large values among tiny ones count too."""
+    sizes = np.abs(array[np.abs(array) < _MASK_CONSTANTS])
+    if not sizes.any():
+        return _SIZE_OF_ZEROS
+    usual, largest = np.quantile(sizes, [0.9, 1])
+    return float(max(usual, min(largest, _SIZE_OF_ZEROS)))
+
+
+def _strays(want: np.ndarray, got: np.ndarray, same: Any, bound: Bound) -> str:
+    wrong = want.size - np.count_nonzero(same)
+    if wrong <= (_JUMPS * want.size if bound.half and bound.has_steps else 0):
+        return ""
+    first = tuple(np.argwhere(~np.asarray(same))[0].tolist())
+    shown = "{:.9g}".format if _is_float(want) else str
+    where = f"at {list(first)} it is {shown(got[first])} in place of {shown(want[first])}"
+    return f"{wrong:,} of {want.size:,} values differ; {where}"
+
+
+def _in_half(want: np.ndarray, got: np.ndarray, bound: Bound) -> Agreement:
+    a, b = (np.where(np.isnan(want), 0, x) for x in (want, got))
+    if bound.saturates:
+        a, b = (np.clip(x, -_SATURATED, _SATURATED) for x in (a, b))
+    usual = np.abs(a) < _SATURATED
+    size, largest = _root_mean_square(a[usual]), float(np.abs(a[usual]).max(initial=0))
+    floor = max(_HALF_FLOOR * min(largest or 1, 1), min(bound.noise, _HALF_FLOOR))
+    same = np.isclose(b, a, _HALF_RELATIVE, _HALF_SPREAD * size + floor)
+    distance = _root_mean_square(a[same & usual] - b[same & usual])
+    error = distance / max(size, floor)
+    if fault := _strays(want, got, same, bound):
+        return Agreement(error, fault)
+    if distance > max(bound.half * size, floor):
+        return Agreement(error, f"the relative error is {error:.2g}")
+    if bound.row and (worst := _row_error(a, b, floor)) > bound.row:
+        return Agreement(error, f"the relative error of one row is {worst:.2g}")
+    return Agreement(error)
+
+
+def _row_error(want: np.ndarray, got: np.ndarray, floor: float) -> float:
+    """Over the row's own norm, or over the usual row's if that is larger."""
+    if want.ndim < 2 or want.shape[-1] < _SHORTEST_ROW:
+        return 0
+    a, b = (np.where(np.isfinite(want), x, 0) for x in (want, got))
+    norms = np.linalg.norm(a, axis=-1)
+    usual = max(_root_mean_square(norms), floor * want.shape[-1] ** 0.5)
+    return float(np.max(np.linalg.norm(a - b, axis=-1) / np.maximum(norms, usual)))
+
+
+def _root_mean_square(array: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(np.square(array, dtype=np.float64)))) if array.size else 0.0

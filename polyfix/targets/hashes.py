@@ -1,0 +1,48 @@
+"""Hashes of integers, such as `token * 1000003 % n`, on targets that compute INT64 in 32 bits."""
+
+from __future__ import annotations
+
+import math
+
+import onnx_ir as ir
+
+from polyfix import graphs
+from polyfix.facts import Facts, NodeView, Sym, symbolic
+from polyfix.facts.ranges import range_of
+from polyfix.targets.limits import limit
+
+INT32_MAX = 2**31 - 1
+_MAX_MODULUS = 2**30  # so that the sum of two remainders fits
+_MAX_DEPTH = 8
+
+
+def formula(value: ir.Value, facts: Facts) -> ir.Node | None:
+    """The Add, Sub or Mul that gives this value, unless the result provably fits in 32 bits or is a size."""
+    node, fact = value.producer(), facts[value]
+    if node is None or graphs.operator(node) not in ("Add", "Mul", "Sub") or fact.is_constant:
+        return None
+    if fact.is_informative and all(not isinstance(x, Sym) or symbolic.is_size_arithmetic(x) for x in fact.items()):
+        return None
+    return node if range_of(value, facts).size > INT32_MAX else None
+
+
+def _reach(value: ir.Value | None, facts: Facts, depth: int = 0) -> tuple[float, bool]:
+    """How large the value gets if all that the formula reads fits in 32 bits, and whether it has a product."""
+    assert value is not None
+    if (node := formula(value, facts)) is None:
+        size = range_of(value, facts).size
+        return size if facts[value].is_constant else min(size, INT32_MAX + 1), False
+    if depth == _MAX_DEPTH:
+        return math.inf, False
+    (a, left), (b, right) = (_reach(operand, facts, depth + 1) for operand in node.inputs)
+    return (a * b, True) if node.op_type == "Mul" else (a + b, left or right)
+
+
+@limit("Mod", on="trt<9 qnn", misread=True, advice="Take the remainder of each factor first.")
+def hash_overflows(node: NodeView) -> bool:
+    """INT64 is computed in 32 bits, so a product overflows before its remainder is taken."""
+    if node[0].dtype != ir.DataType.INT64 or node.attr("fmod") or node[1].size != 1 or node[1].value is None:
+        return False
+    size, has_product = _reach(node.input_value(0), node.facts)
+    # A formula that can wrap around in 64 bits may be meant to, and its remainder is then another.
+    return has_product and size < 2**63 and 0 < node[1].value.item() <= _MAX_MODULUS
