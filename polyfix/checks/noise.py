@@ -34,7 +34,7 @@ def agreements(
     def allowing(index: int, noise: float) -> Agreement:
         return agreement(wanted[index], outputs[index], replace(bounds[index], noise=noise))
 
-    if failed and not any(allowing(index, math.inf).fault for index in failed):
+    if failed and all(bounds[index].may_be_noise and not allowing(index, math.inf).fault for index in failed):
         step, rng = _LAST_BITS_OF_HALF if bounds[failed[0]].half else _LAST_BITS, np.random.default_rng(0)
         others = list(run_original([{k: _shaken(v, step, rng) for k, v in feed.items()} for _ in range(_RUNS)]))
         for index in failed:

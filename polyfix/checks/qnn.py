@@ -71,7 +71,7 @@ class _Trial:
     def __init__(self, work: Workspace, path: Path, htp: Child, cpu: Child, progress: Progress) -> None:
         self._work, self._path, self._htp, self._cpu, self._progress = work, path, htp, cpu, progress
         self._nodes = list(work.model.graph)
-        self._bounds = reach.half_bounds(work.facts, MAX_ERROR)
+        self._bounds = reach.half_bounds(work.facts, Bound(half=MAX_ERROR))
         self._is_random = any(bound.is_random for bound in self._bounds)
         has_steps = any(bound.has_steps for bound in self._bounds)
         self._inner = Bound(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import onnx_ir as ir
 
@@ -58,8 +59,8 @@ def tolerances(model: ir.Model, by_origin: Mapping[str, float]) -> list[float]:
     return found
 
 
-def half_bounds(facts: Facts, half: float, row: float = 0) -> list[Bound]:
-    """For the outputs of a model that is computed in FP16."""
+def half_bounds(facts: Facts, bound: Bound) -> list[Bound]:
+    """This bound for each output of a model that is computed in FP16, with what lies ahead of the output."""
 
     def is_step(node: ir.Node) -> bool:
         if node.op_type not in (*_STEPS, "Cast") or node.inputs[0] is None:
@@ -69,4 +70,4 @@ def half_bounds(facts: Facts, half: float, row: float = 0) -> list[Bound]:
         return is_rounding and source is not None and source.is_floating_point()
 
     pairs = zip(downstream(facts.model, is_step), random_outputs(facts), strict=True)
-    return [Bound(half=half, row=row, has_steps=has_steps, is_random=is_random) for has_steps, is_random in pairs]
+    return [replace(bound, has_steps=has_steps, is_random=is_random) for has_steps, is_random in pairs]

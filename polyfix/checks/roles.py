@@ -11,7 +11,7 @@ from polyfix import graphs
 from polyfix.facts import Dim, Facts, NodeView, Unknown
 
 _CARRIERS = {"Cast", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze"}
-_CARRIERS |= {"Tile", "Transpose", "Unsqueeze"}
+_CARRIERS |= {"Pad", "Tile", "Transpose", "Unsqueeze"}
 _MAX_STEPS = 2000
 
 

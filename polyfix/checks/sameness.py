@@ -33,6 +33,7 @@ class Bound:
     is_random: Only its shape is compared.
     saturates: All that is past FP16's range counts as equal.
     noise: How far the original's output moves when its inputs change in their last bits.
+    may_be_noise: Whether to measure that. It is off where a node can stay in FP32 instead.
     """
 
     tolerance: float = 0
@@ -42,6 +43,7 @@ class Bound:
     is_random: bool = False
     saturates: bool = False
     noise: float = 0
+    may_be_noise: bool = True
 
 
 @dataclass(frozen=True)
@@ -136,7 +138,7 @@ def _in_half(want: np.ndarray, got: np.ndarray, bound: Bound) -> Agreement:
     error = distance / max(size, floor)
     if fault := _strays(want, got, same, bound):
         return Agreement(error, fault)
-    if distance > max(bound.half * size, floor):
+    if error > bound.half and distance > min(bound.noise, _HALF_FLOOR):
         return Agreement(error, f"the relative error is {error:.2g}")
     if bound.row and (worst := _row_error(a, b, floor)) > bound.row:
         return Agreement(error, f"the relative error of one row is {worst:.2g}")

@@ -19,7 +19,7 @@ from polyfix.fp16 import patterns, scale
 from polyfix.fp16.convert import converted
 from polyfix.fp16.cut import half_units
 from polyfix.fp16.provision import Provision, provide
-from polyfix.fp16.trials import MAX_ERROR, MAX_ROW_ERROR, Trials
+from polyfix.fp16.trials import BOUND, Trials
 from polyfix.fp16.units import CASTS, Layout, Reason, Unit, Why
 from polyfix.progress import Progress
 from polyfix.report import Blocker, Check, Fix, Outcome
@@ -71,7 +71,7 @@ def convert(work: Workspace, domain: Domain, trials: Trials | None, progress: Pr
     held = plan.covered + plan.measured
     if trials and half and work.options.verify:
         progress.step("Comparing the outputs, with each FP16 tensor rounded")
-        bounds = reach.half_bounds(layout.facts, MAX_ERROR, MAX_ROW_ERROR)
+        bounds = reach.half_bounds(layout.facts, BOUND)
         runs = [*trials.verifier.runs, *(run for occasion in plan.covered for run in occasion.runs)]
         judge = functools.partial(trials.fault, runs=runs, bounds=bounds)
         if fault := judge(model := _built(work, layout, plan.kept, half)):

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import onnx_ir as ir
 
 from polyfix.fp16.units import Layout
+from polyfix.values.uses import LAYERS
 
 FOREIGN = "which the network is not made for, since it does not scale them down"
 
@@ -20,5 +21,6 @@ def is_foreign(layout: Layout, usual: Mapping[ir.Value, float], peaks: Mapping[i
     A network that takes pixels or PCM brings them down early: by a division, a normalization or small first weights.
     One that takes scaled inputs passes the factor on through all its layers, and computes nonsense in FP32 too.
     """
-    results = [value for unit in layout.units if unit.is_heavy for value in unit.writes if usual.get(value, 0) > 0]
+    layers = [unit for unit in layout.units if unit.operator in LAYERS]
+    results = [value for unit in layers for value in unit.writes[:1] if usual.get(value, 0) > 0]
     return bool(results) and statistics.median_high(peaks[value] / usual[value] for value in results) >= _SWOLLEN

@@ -20,10 +20,8 @@ from polyfix.fp16.units import Layout
 from polyfix.progress import Progress
 from polyfix.report.record import OutputError
 
-# Of the norm of each output, in each run. That is a cosine of at least 0.99995.
-MAX_ERROR = 0.01
-# Of the norm of each row, such as one token's vector, or of the usual norm if that is larger.
-MAX_ROW_ERROR = 0.03
+# 1% of the norm of each output, in each run, is a cosine of at least 0.99995.
+BOUND = Bound(half=0.01, row=0.03, may_be_noise=False)
 
 
 class Trials:

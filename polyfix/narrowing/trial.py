@@ -111,6 +111,8 @@ class Trial:
         with Draft(Twins(self._work.facts, narrowing, self._work.target).twin(), self._scratch / "twin.onnx") as draft:
             twin = Runnable.of(self._work.model, draft.path)
             for occasion in [ordinary, *occasions]:
+                if blocker := self._too_wide(occasion):
+                    return Finding(self._check(Outcome.FAILED, blocker.detail), blocker=blocker)
                 fault = verifier.compare(twin, self._runs(occasion), self._bounds(occasion)).fault
                 if not fault:
                     passed.append(occasion)
@@ -128,6 +130,19 @@ class Trial:
         detail = f"Computed so on the CPU, the outputs are {how} in {runs}.{remarks}"
         ranges = domain.relied_on(narrowing, verifier.runs, [each.kinds for each in passed])
         return Finding(self._check(Outcome.PASSED, detail), ranges)
+
+    def _too_wide(self, occasion: Occasion) -> Blocker | None:
+        """An input that 32 bits cannot hold never reaches the target whole, even if the errors would cancel."""
+        for name in self._domain.inputs(self._narrowing) if self._narrowing is Narrowing.INT64 else ():
+            arrays = [array for run in occasion.runs if (array := np.asarray(run.feed[name])).dtype.kind in "iu"]
+            if wide := [x[x != x.astype(np.int32)][0] for x in arrays if np.any(x != x.astype(np.int32))]:
+                model = self._unnarrowed().model
+                readers = (node for port in model.graph.inputs if port.name == name for node in port.consumers())
+                fault = f"'{name}' cannot hold {wide[0]} there"
+                return doubts.from_trial(
+                    self._narrowing, self._domain, model, next(readers, None), occasion.kinds, fault
+                )
+        return None
 
     def _is_foreign(self, verifier: Verifier, occasion: Occasion) -> bool:
         if not self._domain.is_network or not self._is_guess(occasion):
@@ -153,7 +168,7 @@ class Trial:
     def _bounds(self, occasion: Occasion) -> list[Bound]:
         assert self._verifier is not None
         if self._narrowing is Narrowing.HTP:
-            return reach.half_bounds(self._work.facts, HTP_ERROR)
+            return reach.half_bounds(self._work.facts, Bound(half=HTP_ERROR))
         is_rounded = self._narrowing is Narrowing.DOUBLE
         least = GUESSED_TOLERANCE if is_rounded and self._is_guess(occasion) else USUAL_TOLERANCE
         return self._verifier.bounds([max(least, tolerance) for tolerance in self._tolerances])

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from polyfix.authoring import Site, Tensor, rule
-from polyfix.facts import ranges
-from polyfix.targets.hashes import INT32_MAX, formula, hash_overflows
+from polyfix.targets.hashes import FITS, INT32_MAX, formula, hash_overflows
 
 
 @rule("Mod", cures=hash_overflows, order=-1)
@@ -18,9 +17,9 @@ def modular_product_in_parts(op: Site, x: Tensor, modulus: Tensor) -> Tensor:
     base = INT32_MAX // n + 1  # a remainder times a digit below this fits
 
     def reduced(part: Tensor) -> Tensor:
-        """Of a step that fits. Intervals could not tell once other rules have rewritten the Mod nodes before it."""
-        ranges.remember(part.value, op.facts, ranges.Range(-INT32_MAX, INT32_MAX, whole=True, proven=True))
-        return op.Mod(part, modulus)
+        result = op.Mod(part, modulus)
+        op.nodes[-1].meta[FITS] = True
+        return result
 
     def product(a: Tensor, b: Tensor) -> Tensor:
         a, b = (b, a) if a.fact.is_constant else (a, b)
@@ -39,7 +38,7 @@ def modular_product_in_parts(op: Site, x: Tensor, modulus: Tensor) -> Tensor:
         if part.fact.value is not None:
             return op.const(part.constant % n)
         if (node := formula(part.value, op.facts)) is None:
-            return op.Mod(part, modulus)
+            return reduced(part)
         a, b = (remainder(op.tensor(value)) for value in node.inputs)
         return product(a, b) if node.op_type == "Mul" else reduced(op.emit(node.op_type, a, b))
 

@@ -12,6 +12,8 @@ from polyfix.facts.ranges import range_of
 from polyfix.targets.limits import limit
 
 INT32_MAX = 2**31 - 1
+# Marks a Mod whose operand fits by construction. Intervals cannot tell once the Mod nodes ahead of it are rewritten.
+FITS = "polyfix.fits"
 _MAX_MODULUS = 2**30  # so that the sum of two remainders fits
 _MAX_DEPTH = 8
 
@@ -42,6 +44,8 @@ def _reach(value: ir.Value | None, facts: Facts, depth: int = 0) -> tuple[float,
 def hash_overflows(node: NodeView) -> bool:
     """INT64 is computed in 32 bits, so a product overflows before its remainder is taken."""
     if node[0].dtype != ir.DataType.INT64 or node.attr("fmod") or node[1].size != 1 or node[1].value is None:
+        return False
+    if FITS in node.node.meta:
         return False
     size, has_product = _reach(node.input_value(0), node.facts)
     # A formula that can wrap around in 64 bits may be meant to, and its remainder is then another.

@@ -32,7 +32,6 @@ _AFFECTED = {
     Narrowing.FP16: {T.DOUBLE, T.FLOAT},
 }
 _NETWORK_LAYERS, _NETWORK_WEIGHTS = 6, 100_000
-_FEW_ELEMENTS, _DRAWS_OF_FEW = 256, 4
 _HEADROOM = 4  # what --fp16 leaves above the values that it measured
 
 
@@ -143,7 +142,10 @@ class Domain:
         """The original refuses some of these values, such as a position past its table. Those are cut down."""
         found = {}
         for name, kind in kinds.items():
-            tries = [kind, *(replace(kind, high=kind.high // n) for n in (16, 256) if kind.low < kind.high // n)]
+            tries = [
+                kind,
+                *(replace(kind, high=kind.high // n) for n in (8, 64, 512, 4096) if kind.low < kind.high // n),
+            ]
             for each in tries if self.is_guessed(name) else tries[:1]:
                 if verifier.on(self._feeds(base, {name: each})[:1]):
                     found[name] = each
@@ -151,14 +153,16 @@ class Domain:
         return found
 
     def _feeds(self, base: Feed, kinds: Mapping[str, Kind]) -> list[Feed]:
-        has_few = any(_size(base[name]) <= _FEW_ELEMENTS or self._types[name].kind in "iu" for name in kinds)
-        draws = range(_DRAWS_OF_FEW if has_few else 1)
+        fewest = min(_size(base[name]) for name in kinds)
+        has_integers = any(self._types[name].kind in "iu" for name in kinds)
+        draws = range(8 if fewest <= 8 else 4 if fewest <= 256 or has_integers else 1)  # few values can pass by luck
         return [base | {name: self._draw(base[name], kind, draw) for name, kind in kinds.items()} for draw in draws]
 
     def _draw(self, like: np.ndarray, kind: Kind, draw: int) -> np.ndarray:
         """Integers are at their highest first, then at either end, where sums and differences are largest."""
         if like.dtype.kind not in "iu":
-            data = np.asarray(self._rng.uniform(kind.low, kind.high, like.shape))
+            least = (kind.low + kind.high) / 2 if draw % 2 else kind.low  # rounding is coarsest in the upper half
+            data = np.asarray(self._rng.uniform(least, kind.high, like.shape))
             data.flat[: int(draw == 0)] = kind.high
             return data.astype(like.dtype)
         limits = np.iinfo(like.dtype)

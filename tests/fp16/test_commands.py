@@ -81,6 +81,8 @@ def test_the_rule_can_be_switched_off(model):
 
 def test_convert_takes_the_flag(model, tmp_path):
     onnx.save(model, source := tmp_path / "in.onnx")
-    done = polygraphy("convert", source, "--polyfix", "--polyfix-fp16", "--val-range", "[-1,1]", "-o", tmp_path / "out.onnx")
+    done = polygraphy(
+        "convert", source, "--polyfix", "--polyfix-fp16", "--val-range", "[-1,1]", "-o", tmp_path / "out.onnx"
+    )
     assert done.status == 0, done.text
     assert weight_types(onnx.load(tmp_path / "out.onnx")) == {onnx.TensorProto.FLOAT16}

@@ -8,8 +8,9 @@ import scopes
 from fp16.halving import halve, run_rounded, with_weights
 from harness import parse, runner
 
+from polyfix.checks.sameness import agreement
 from polyfix.fp16 import conversion
-from polyfix.fp16.trials import _distance
+from polyfix.fp16.trials import BOUND
 from polyfix.fp16.units import Reason
 
 RNG = np.random.default_rng(0)
@@ -234,7 +235,7 @@ def test_what_tensorrt_refuses_in_fp16_stays():
         text = f"""(float[3,2,8] x, int32[2] n) => (float[3,1,2,8] y) <int64[1] first = {{0}}> {{
             a = MatMul(x, u)  v3 = Unsqueeze(v, first)  w3 = Unsqueeze(w, first)
             y = RNN<hidden_size=8>(a, v3, w3 {lengths}) }}"""
-        return halve(with_weights(text, u=0.4, v=0.4, w=0.2), value_ranges={"n": (1, 3)})
+        return halve(with_weights(text, u=0.4, v=0.4, w=0.2), value_ranges={"n": (1, 3), "x": (-1, 1)})
 
     assert recurrent("").reasons == {}
     padded = recurrent(", , n")
@@ -242,15 +243,19 @@ def test_what_tensorrt_refuses_in_fp16_stays():
     assert padded.build() == []
 
 
+def fault(want, got):
+    return agreement(want, got, BOUND).fault
+
+
 def test_one_wrong_row_among_many_counts():
     want = np.ones((4000, 32), np.float32)
     got = want.copy()
     got[7] += 0.1
-    assert _distance(want, want + 0.005)[1] == ""
-    assert "one row" in _distance(want, got)[1]
-    assert _distance(want * 1e-6, want * 2e-6)[1]
+    assert fault(want, want + 0.005) == ""
+    assert "one row" in fault(want, got)
+    assert fault(want * 1e-6, want * 2e-6)
 
 
 def test_a_bfloat16_output_is_compared_as_floats():
     want = np.linspace(1, 2, 64).astype(ml_dtypes.bfloat16)
-    assert _distance(want, (want.astype(np.float32) * 1.004).astype(want.dtype))[1] == ""
+    assert fault(want, (want.astype(np.float32) * 1.004).astype(want.dtype)) == ""

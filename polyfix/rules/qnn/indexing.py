@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
+import onnx_ir as ir
 
 from polyfix.authoring import Builder, Site, Tensor, rule
 from polyfix.facts.evaluate import MAX_EVALUATED_ELEMENTS
@@ -62,6 +63,12 @@ def transpose_by_gather(op: Site, x: Tensor, *, perm: list[int] | None) -> Tenso
     count = within_budget(op, math.prod(sizes(x)), MAX_EVALUATED_ELEMENTS, "elements")
     order = np.arange(count, dtype=np.int32).reshape(sizes(x)).transpose(perm)
     return reshape(op, op.Gather(reshape(op, x, [count]), order.ravel()), order.shape)
+
+
+@rule("Resize", cures=htp_integer_data, order=-1)
+def resize_int64_as_int32(op: Site, x: Tensor, *settings: Tensor) -> Tensor | None:
+    """Resizes INT64 as INT32, which is how the HTP holds it. One Gather of INT64 cannot follow another there."""
+    return op.same(x.cast(ir.DataType.INT32), *settings)[0].cast(INT64) if x.dtype == INT64 else None
 
 
 @rule("Concat", cures=htp_empty_tensor)

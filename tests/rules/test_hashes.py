@@ -1,0 +1,40 @@
+import numpy as np
+import onnx_ir as ir
+import pytest
+from harness import Case, htp_errors, parse, rewrite, rule_tests, runner
+
+from polyfix.narrowing.twins import Twins
+from polyfix.values.kinds import Narrowing
+
+HASH = """(int64[6] a, int64[6] b) => (int64[6] y) <int64 k = {{{k}}}, int64 n = {{{n}}}>
+    {{ {body}  y = Mod(h, n) }}"""
+BODIES = ["h = Mul(a, k)", "m = Mul(k, a)  h = Sub(m, b)", "h = Mul(a, b)"]
+
+CASES = [
+    Case(
+        "modular-product-in-parts",
+        HASH.format(k=1000003, n=97, body=BODIES[0]),
+        HASH.format(k=1000003, n=97, body="r = Mod(a, n)  h = Mul(r, k)"),
+        target="trt8.6",
+    )
+]
+test_rule = rule_tests(CASES)
+
+
+@pytest.mark.parametrize("target", ["trt8.6", "qnn-htp"])
+@pytest.mark.parametrize("body", BODIES)
+@pytest.mark.parametrize(("k", "n"), [(1000003, 97), (-2654435761, 46349), (2654435761, 1000000007), (31, 2**30)])
+def test_the_hash_is_right_in_32_bits_for_any_operand_that_fits(target, body, k, n):
+    model = parse(HASH.format(k=k, n=n, body=body))
+    fixed = rewrite(model, target)
+    assert "modular-product-in-parts" in fixed.rules and not fixed.blockers
+    feed = {"a": np.int64([2**31 - 1, 49407, 0, -1, 1 - 2**31, n - 1]), "b": np.int64([2**31 - 1, 7, 5, -9, 3, n - 1])}
+    twin = ir.to_proto(Twins(fixed.work.learn(), Narrowing.INT64, fixed.work.target).twin())
+    np.testing.assert_array_equal(runner(twin)(feed), runner(model)(feed))
+    if target == "qnn-htp" and n < 10**6:
+        assert htp_errors(fixed.model, model, [feed]) == []
+
+
+def test_a_hash_that_wraps_in_64_bits_is_left_alone():
+    text = HASH.format(k=2**40 + 15, n=97, body=BODIES[0])
+    assert "modular-product-in-parts" not in rewrite(parse(text), "trt8.6").rules
