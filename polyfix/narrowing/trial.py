@@ -112,7 +112,7 @@ class Trial:
             twin = Runnable.of(self._work.model, draft.path)
             for occasion in [ordinary, *occasions]:
                 if blocker := self._too_wide(occasion):
-                    return Finding(self._check(Outcome.FAILED, blocker.detail), blocker=blocker)
+                    return Finding(self._check(Outcome.FAILED, "See the blocker."), blocker=blocker)
                 fault = verifier.compare(twin, self._runs(occasion), self._bounds(occasion)).fault
                 if not fault:
                     passed.append(occasion)
@@ -122,7 +122,7 @@ class Trial:
                 elif is_htp and self._is_foreign(verifier, occasion):
                     remarks += f" It does NOT hold for {told(occasion.kinds)}, {scale.FOREIGN}."
                 elif blocker := self._doubt(verifier, occasion, fault):
-                    return Finding(self._check(Outcome.FAILED, blocker.detail), blocker=blocker)
+                    return Finding(self._check(Outcome.FAILED, "See the blocker."), blocker=blocker)
                 elif occasion is ordinary:  # another rule is at fault, which the comparison of the outputs will name
                     return Finding()
         runs = count(sum(len(each.runs) for each in passed), "run")
