@@ -119,6 +119,8 @@ class Trial:
                 elif is_simulated and occasion is ordinary:
                     detail = f"Not tried on larger values, since FP16 is too coarse for small ones: {fault}."
                     return Finding(self._check(Outcome.NOT_RUN, detail), domain.relied_on(narrowing, verifier.runs, []))
+                elif occasion.kinds and occasion.is_vague:
+                    remarks += f" It does NOT hold for {told(occasion.kinds)}."
                 elif is_htp and self._is_foreign(verifier, occasion):
                     remarks += f" It does NOT hold for {told(occasion.kinds)}, {scale.FOREIGN}."
                 elif blocker := self._doubt(verifier, occasion, fault):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import enum
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -112,7 +112,7 @@ def kinds_of(value: ir.Value, uses: Uses, narrowing: Narrowing, *, is_network: b
         return [PIXELS]
     is_long = len(dims) <= 2 and (dims[-1:] == [None] or max(filter(None, dims[-1:]), default=0) >= _LONG_SIGNAL)
     if uses.is_signal or (is_named(_SOUNDS) and len(dims) <= 3) or (is_long and is_network and len(dims) == 2):
-        return [PCM]
+        return [replace(PCM, is_vague=words == ["input", "values"])]  # Transformers' name for scaled sound
     if len(dims) <= 2 and dims[1:] in ([], [1]) and (uses.is_angle or is_named(_STEPS)):
         return [TIMESTEPS]
     if uses.is_angle and is_named(_COUNTS):
