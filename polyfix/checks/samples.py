@@ -142,6 +142,9 @@ class Sampler:
         """The length of the shortest static table that an input selects from, or 0."""
         return min((dim for dim in self._roles.get(name, Role()).indexes if isinstance(dim, int)), default=0)
 
+    def has_dynamic_table(self, name: str) -> bool:
+        return bool(self._roles.get(name, Role()).indexes) and not self.table_size(name)
+
     def is_settled(self, name: str) -> bool:
         """Whether the model itself decides what an input can hold, as it does for an index into a table."""
         use, shape = self._roles.get(name, Role()), self._inputs[name].shape

@@ -21,7 +21,7 @@ ANY_FINITE = 1e150
 _UNBOUNDED = 1e100
 _EXACT = 2**53  # an end may have been a float on the way
 _SWELLING = ("CumSum", "Div", "LayerNormalization", "MatMul", "Mul", "Pow", "ReduceL2", "ReduceMean", "ReduceSum")
-_COUNTING = ("ArgMax", "ArgMin", "NonZero", "Shape", "Size")
+COUNTING = ("ArgMax", "ArgMin", "NonZero", "Shape", "Size")
 # Their integer results can be larger than any of their operands.
 GROWING = {"Add", "BitShift", "Cast", "CastLike", "CumProd", "CumSum", "Einsum", "Gemm", "MatMul", "Mul", "Pow", "Sub"}
 GROWING |= {"ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare", "ScatterElements", "ScatterND"}
@@ -71,7 +71,7 @@ def range_of(wanted: ir.Value, facts: Facts) -> Range:
             known[value] = _as_index(_with_formulas(_of_input(value, facts), fact), value, facts)
         elif fact.dtype == ir.DataType.BOOL:
             known[value] = _of_type(fact)
-        elif node.op_type in _COUNTING and not node.domain and fact.dtype == ir.DataType.INT64:
+        elif node.op_type in COUNTING and not node.domain and fact.dtype == ir.DataType.INT64:
             known[value] = _with_formulas(_of_positions(NodeView(node, facts)), fact)
         elif missing := [source for source in node.inputs if source is not None and source not in known]:
             pending += [value, *missing]

@@ -13,6 +13,7 @@ import onnx_ir as ir
 from polyfix.errors import PolyfixError
 
 _OUTPUT_LINES = ("#", "%")  # they name the outputs to keep
+_AMBIGUOUS = 2**22  # larger floats are mostly whole, whatever their bits were meant as
 
 
 def read_input_list(
@@ -23,7 +24,7 @@ def read_input_list(
         if line and not line.startswith(_OUTPUT_LINES):
             where = f"line {number} of '{path}'"
             files = _files(line, list(inputs), where)
-            yield where, {name: _raw(_located(file, path, where), inputs[name]) for name, file in files.items()}
+            yield where, {name: read_raw(_located(file, path, where), inputs[name]) for name, file in files.items()}
 
 
 def _files(line: str, names: Sequence[str], where: str) -> dict[str, str]:
@@ -49,7 +50,7 @@ def _located(file: str, listing: Path, where: str) -> Path:
         raise PolyfixError(f"The file '{file[:200]}' on {where} is neither here nor beside the list.") from None
 
 
-def _raw(path: Path, value: ir.Value) -> np.ndarray:
+def read_raw(path: Path, value: ir.Value) -> np.ndarray:
     """qnn-net-run reads FLOAT for any input, or with `--use_native_input_files` the converted model's own type."""
     dtype = (value.dtype or ir.DataType.FLOAT).numpy()
     dims = [dim if isinstance(dim, int) and dim >= 0 else -1 for dim in value.shape or ()]
@@ -69,6 +70,8 @@ def _raw(path: Path, value: ir.Value) -> np.ndarray:
         floats = np.frombuffer(data, np.float32)
         # Read as FLOAT, a small INT32 is a tiny fraction, a large one is far beyond INT32, and a negative one NaN.
         is_int32 = dtype.kind in "iu" and dtype.itemsize >= 4 and not _are_whole(floats)
+        if dtype.kind in "iu" and dtype.itemsize >= 4 and not is_int32 and np.any(np.abs(floats) >= _AMBIGUOUS):
+            raise PolyfixError(f"'{path}' makes sense both as FLOAT and as INT32. Give '{value.name}' as an .npy file.")
         return (np.frombuffer(data, f"{dtype.kind}4") if is_int32 else floats).reshape(dims)
     if len(data) == dtype.itemsize * count:
         return np.frombuffer(data, dtype).reshape(dims)

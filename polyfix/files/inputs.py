@@ -14,14 +14,14 @@ import onnx_ir as ir
 
 from polyfix import profile
 from polyfix.errors import PolyfixError, brief
-from polyfix.files.input_list import read_input_list
+from polyfix.files.input_list import read_input_list, read_raw
 
 Feed: TypeAlias = dict[str, Any]
 Inputs: TypeAlias = Mapping[str, ir.Value]
 # Each run's arrays as they were read, after the words that name their source in a message.
 _Read: TypeAlias = Iterator[tuple[str, Any]]
 
-_FORMATS = ".json, .npz, .npy or qnn-net-run's input list (.txt)"
+_FORMATS = ".json, .npz, .npy, .raw or qnn-net-run's input list (.txt)"
 
 
 def is_path(item: object) -> bool:
@@ -39,8 +39,14 @@ def read_feeds(data: Any, inputs: Inputs) -> Iterator[Feed]:
 
 
 def files_named(data: Any) -> list[Path]:
-    """The paths among the data, if it is a list: a loader can be read only once."""
-    return [Path(item) for item in (data if isinstance(data, list | tuple) else [data]) if is_path(item)]
+    """All that the paths among the data may stand for. Only a list is looked into: a loader can be read only once."""
+    texts = [os.fspath(item) for item in (data if isinstance(data, list | tuple) else [data]) if is_path(item)]
+    paths = [Path(text.split(":", colons)[-1]).expanduser() for text in texts for colons in range(text.count(":") + 1)]
+    return [*paths, *(file for path in paths if os.path.isdir(path) for file in _files_in(path))]
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return [file for file in sorted(folder.glob("[!.]*")) if file.suffix.lower() in (".json", ".npy", ".npz")]
 
 
 def _names(names: Iterable[object]) -> str:
@@ -66,21 +72,24 @@ def _runs(items: Iterable[Any], inputs: Inputs) -> _Read:
         counts = ", ".join(f"{len(paths)} for '{name}'" for name, paths in by_input.items())
         raise PolyfixError(f"Each input needs one file for each run, and there are {counts}.")
     for paths in zip(*by_input.values(), strict=True):
-        yield _names(paths), {name: _one_array(path, name) for name, path in zip(by_input, paths, strict=True)}
+        yield _names(paths), {name: _one_array(path, inputs[name]) for name, path in zip(by_input, paths, strict=True)}
 
 
 def _from_path(path: Path, inputs: Inputs) -> _Read:
     source, suffix = f"'{path}'", path.suffix.lower()
     if path.is_dir():
-        files = [file for file in sorted(path.glob("[!.]*")) if file.suffix.lower() in (".json", ".npy", ".npz")]
-        if not files:
+        if not (files := _files_in(path)):
             raise PolyfixError(f"The folder {source} holds no .json, .npz or .npy file.")
         for file in files:
             yield from _from_path(file, inputs)
     elif suffix == ".txt":
         with _reading(path):
-            lines = path.read_text(encoding="utf-8-sig").splitlines()
+            content = path.read_bytes()
+            lines = content.decode(json.detect_encoding(content)).splitlines()
         yield from read_input_list(path, lines, inputs)
+    elif suffix == ".raw":
+        name = _only_input(inputs, path)
+        yield source, {name: read_raw(path, inputs[name])}
     elif suffix in (".npy", ".npz"):
         arrays = _numpy(path)
         is_unnamed = list(arrays) == ["arr_0"] and "arr_0" not in inputs
@@ -101,7 +110,10 @@ def _only_input(inputs: Inputs, path: Path) -> str:
     return next(iter(inputs))
 
 
-def _one_array(path: Path, name: str) -> Any:
+def _one_array(path: Path, value: ir.Value) -> Any:
+    if path.suffix.lower() == ".raw":
+        return read_raw(path, value)
+    name = value.name or ""
     content = _numpy(path) if path.suffix.lower() in (".npy", ".npz") else _json(path)
     if not isinstance(content, Mapping):
         return content

@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from polyfix import graphs
-from polyfix.facts import Unknown
+from polyfix.facts import Unknown, symbolic
 from polyfix.fp16.units import CASTS, KEPT_KEY, Layout, Reason, Unit, Why
 
 # FP16 ends at 65,504. The factor of 4 is room for other data, and for sums inside a node.
@@ -221,7 +221,21 @@ class _Patterns:
                 why = Why(Reason.SUM, "Its length is dynamic." if terms == math.inf else f"It has {terms:,} terms.")
                 self._keep(unit, why)
                 totals += [(value, why) for value in unit.writes if unit.operator in ("ReduceSum", "ReduceL1")]
+            elif unit.operator == "MatMul" and self._is_open_product(unit):
+                self._keep(unit, why := Why(Reason.SUM, "It sums along a dynamic axis, and there is no profile."))
+                totals += [(value, why) for value in unit.writes]
         self._until_applied(totals)
+
+    def _is_open_product(self, unit: Unit) -> bool:
+        """As in a Gram matrix. Attention sums so too, but by weights that add up to 1."""
+        lengths = [(unit.view[0].shape or [0])[-1], (unit.view[1].shape or [0])[-2:][0]]
+        if self._layout.has_sizes or any(isinstance(n, int) or not symbolic.is_formula(n) for n in lengths):
+            return False
+        steps = [unit]
+        for step in steps:
+            writers = filter(None, map(self._layout.writer.get, step.inputs if len(steps) < 64 else ()))
+            steps += [writer for writer in writers if not writer.is_heavy]
+        return all(step.operator != "Softmax" for step in steps)
 
     def exponentials(self) -> None:
         """exp(12) is infinite in FP16, and so is the logarithm of a probability that rounds to 0."""

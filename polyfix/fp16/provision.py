@@ -46,7 +46,7 @@ def provide(layout: Layout, kept: Mapping[Unit, Why], domain: Domain, trials: Tr
     hoped = half_units(layout, found.kept)
     for occasion, peaks in zip(occasions, others, strict=True):
         is_guess = any(map(domain.is_guessed, occasion.kinds))
-        if is_guess and domain.is_network and scale.is_foreign(layout, usual, peaks):
+        if domain.may_be_foreign(occasion) and scale.is_foreign(layout, usual, peaks):
             found.foreign += [] if occasion.is_vague else [occasion]
             continue
         # A guess is at the end of its kind already, so it can do without the usual margin.

@@ -114,6 +114,7 @@ class Layout:
 
     def __init__(self, work: Workspace) -> None:
         self.model, self.facts, self._limits, self._target = work.model, work.learn(), work.limits, work.target
+        self.has_sizes = bool(work.profiles) or work.options.data is not None  # so real sizes are measured
         self.units = list(self._units(work.model.graph))
         self.writer = {value: unit for unit in self.units for value in unit.writes}
         self.owner = {read: unit for unit in self.units for read in unit.reads}

@@ -2,44 +2,79 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from polyfix import graphs, profile
 from polyfix.authoring import Workspace
-from polyfix.facts import Facts, Sym, symbolic
-from polyfix.facts.ranges import GROWING, range_of
+from polyfix.facts import Fact, Facts, Sym, symbolic
+from polyfix.facts.ranges import COUNTING, GROWING, range_of
 
 T = ir.DataType
-_FLOAT_DIGITS = 2**24
+_FLOAT_DIGITS, _INT32_MAX = 2**24, 2**31 - 1
+_SUMS = ("CumSum", "ReduceL1", "ReduceSum", "ReduceSumSquare")
+_MANY_TERMS = 2**18  # the pixels of an image of 512 by 512, or 16 s of speech
 
 
-def first_unproven(work: Workspace, spans: Mapping[str, tuple[float, float]]) -> ir.Node | None:
-    """The first node whose integers may not fit, if the inputs are within these spans.
+@dataclass(frozen=True)
+class Gap:
+    """A node whose integers may not fit. Intervals are often too wide, but in these two cases the operands' are known.
+
+    is_open_sum: It adds up large values along a dynamic axis that has no bound.
+    is_scaling: It multiplies by a constant, and the result passes 32 bits.
+    """
+
+    node: ir.Node
+    is_open_sum: bool = False
+    is_scaling: bool = False
+
+
+def gaps(work: Workspace, spans: Mapping[str, tuple[float, float]]) -> Iterator[Gap]:
+    """Where the proof fails, if the inputs are within these spans.
 
     Arithmetic on sizes alone is taken to fit, since no tensor has 2^31 elements on these targets.
     """
     model, is_htp = work.model, work.target.within("qnn")
     facts = Facts(model, profile.hull(work.profiles, model.graph), spans)
     facts.learn_all(model.graph)
-    types, most = ((T.INT32, T.INT64), _FLOAT_DIGITS) if is_htp else ((T.INT64,), 2**31 - 1)
+    types, most = ((T.INT32, T.INT64), _FLOAT_DIGITS) if is_htp else ((T.INT64,), _INT32_MAX)
+    too_large = {
+        v for v in model.graph.inputs if _is_integer(facts[v]) and max(map(abs, spans.get(v.name or "", [0]))) > most
+    }
+    unbounded: set[ir.Value | None] = set()  # made of floats, whose bounds would take reading all weights
     for node in graphs.walk(model.graph):
-        ports = [value for value in node.inputs if value is not None and value.name in spans and value.is_graph_input()]
         is_opaque = node.op_identifier() in model.functions or bool(graphs.bodies(node))
-        for value in (*ports, *(node.outputs if node.op_type in GROWING or is_opaque else ())):
+        has_floats = any(value is not None and not _is_integer(facts[value]) for value in node.inputs)
+        if node.op_type not in COUNTING and (is_opaque or has_floats or not unbounded.isdisjoint(node.inputs)):
+            unbounded.update(value for value in node.outputs if facts[value].dtype != T.BOOL)
+        if not too_large.isdisjoint(node.inputs):
+            yield Gap(node)
+        for value in node.outputs if node.op_type in GROWING or is_opaque else ():
             fact = facts[value]
-            if value in ports:
-                fits = max(map(abs, spans[value.name or ""])) <= most or not (fact.dtype or T.FLOAT).is_integer()
-            elif fact.dtype not in types or (fact.is_informative and all(map(_is_size, fact.items()))):
+            if fact.dtype not in types or (fact.is_informative and all(map(_is_size, fact.items()))):
                 continue
-            else:
-                source = facts[node.inputs[0]].dtype if node.inputs and node.inputs[0] is not None else None
-                is_from_float = source is None or source.is_floating_point()  # its bound would take reading all weights
-                fits = not is_opaque and not is_from_float and range_of(value, facts).size <= most
-            if not fits:
-                return node
-    return None
+            if value in unbounded:
+                yield Gap(node)
+            elif range_of(value, facts).size > most:
+                yield _classified(node, facts)
+
+
+def _classified(node: ir.Node, facts: Facts) -> Gap:
+    operands = [(facts[value], range_of(value, facts).size) for value in node.inputs if value is not None]
+    if any(size >= _INT32_MAX for _, size in operands):
+        return Gap(node)
+    (first, size), *_ = operands
+    term = size**2 if node.op_type == "ReduceSumSquare" else size
+    is_open = node.op_type in _SUMS and first.largest_size >= _INT32_MAX and term * _MANY_TERMS > _INT32_MAX
+    is_scaling = node.op_type == "Mul" and any(fact.is_constant for fact, _ in operands)
+    return Gap(node, is_open, is_scaling and math.prod(size for _, size in operands) > _INT32_MAX)
+
+
+def _is_integer(fact: Fact) -> bool:
+    return fact.dtype is not None and (fact.dtype.is_integer() or fact.dtype == T.BOOL)
 
 
 def _is_size(item: int | Sym) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -26,8 +26,8 @@ from polyfix.report import Blocker, Check, Outcome
 from polyfix.report.record import ValueRange
 from polyfix.report.wording import count
 from polyfix.values import doubts
-from polyfix.values.domain import Domain, Occasion, told
-from polyfix.values.kinds import Narrowing
+from polyfix.values.domain import USUAL, Domain, Occasion, told
+from polyfix.values.kinds import Kind, Narrowing
 
 # A guess may lie far from the user's values, where a sound model is ill-conditioned. Only a gross error counts there.
 GUESSED_TOLERANCE = 1e-2
@@ -69,9 +69,17 @@ class Trial:
         names = domain.inputs(narrowing)
         if narrowing is Narrowing.INT64:
             spans = {name: ends for name in names if (ends := domain.span_of(name, narrowing))}
-            if (unproven := proof.first_unproven(self._work, spans)) is None:
+            untried = domain.untried(narrowing)
+            spans |= {name: (kind.low, kind.high) for name, kind in untried.items()}
+            gaps = list(proof.gaps(self._work, spans))
+            if self._work.options.verify and (blocker := self._beyond_trials(self._work, gaps, untried)):
+                wide = self._unnarrowed()  # its nodes have the names that the user knows
+                blocker = self._beyond_trials(wide, list(proof.gaps(wide, spans)), untried) or blocker
+                return Finding(self._check(Outcome.FAILED, "See the blocker."), blocker=blocker)
+            if (unproven := gaps[0].node if gaps else None) is None:
                 kinds = [{name: kind} for name in names for kind in domain.kinds(name, narrowing)]
                 ranges = domain.relied_on(narrowing, [], kinds)
+                ranges += [ValueRange(n, k.low, k.high, USUAL, narrowing.value, k.title) for n, k in untried.items()]
                 basis = "within the ranges listed" if ranges else "for any input"
                 return Finding(self._check(Outcome.PASSED, f"Bounds prove that each value fits, {basis}."), ranges)
         if self._verifier is None:
@@ -80,6 +88,23 @@ class Trial:
             return self._try(self._verifier)
         except ChildError as error:
             return self._untried(f"the narrowed model does not run on the CPU: {error}", unproven)
+
+    def _beyond_trials(self, work: Workspace, gaps: Sequence[proof.Gap], untried: Mapping[str, Kind]) -> Blocker | None:
+        """Runs at small sizes would not show these overflows."""
+        domain, is_guessing = self._domain, work.options.data is None
+        for gap in gaps:
+            if gap.is_open_sum and is_guessing:
+                names = doubts.inputs_ahead(work.model, gap.node, domain.inputs(self._narrowing))
+                detail = f"It sums large values of {', '.join(map(repr, names))} along an axis that nothing bounds."
+                advice = (
+                    "Give the largest sizes with --trt-min-shapes and --trt-max-shapes, or data with --load-inputs."
+                )
+                if names:
+                    return doubts.blocker(self._narrowing, gap.node, detail, advice, is_question=True)
+            if gap.is_scaling and (names := doubts.inputs_ahead(work.model, gap.node, untried)):
+                kinds, fault = {name: untried[name] for name in names}, "the product passes 32 bits"
+                return doubts.from_trial(self._narrowing, domain, work.model, gap.node, kinds, fault)
+        return None
 
     def _untried(self, reason: str, unproven: ir.Node | None) -> Finding:
         """With neither proof nor trial, only the user's word on the inputs' values, or --no-verify, lets it pass."""
@@ -147,14 +172,14 @@ class Trial:
         return None
 
     def _is_foreign(self, verifier: Verifier, occasion: Occasion) -> bool:
-        if not self._domain.is_network or not self._is_guess(occasion):
+        if not self._domain.may_be_foreign(occasion):
             return False
         trials, layout = Trials(verifier, self._scratch, self._progress), Layout(self._work)
         usual, peaks = trials.peaks(layout, [[run.feed for run in each] for each in (verifier.runs, occasion.runs)])
         return scale.is_foreign(layout, usual, peaks)
 
     def _is_guess(self, occasion: Occasion) -> bool:
-        return any(map(self._domain.is_guessed, occasion.kinds))
+        return any(self._domain.is_guessed(name) or kind.is_close for name, kind in occasion.kinds.items())
 
     def _runs(self, occasion: Occasion) -> list[Run]:
         """The HTP has no infinity, so the end of its range stands for one."""

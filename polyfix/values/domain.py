@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -19,7 +19,7 @@ from polyfix.files.inputs import Feed
 from polyfix.report.record import ValueRange
 from polyfix.report.wording import span
 from polyfix.values import stored
-from polyfix.values.kinds import Kind, Narrowing, kinds_of
+from polyfix.values.kinds import POSITIONS, TOKENS, Build, Kind, Narrowing, kinds_of
 from polyfix.values.uses import LAYERS, uses_of
 
 T = ir.DataType
@@ -31,7 +31,8 @@ _AFFECTED = {
     Narrowing.HTP: {T.BFLOAT16, T.DOUBLE, T.FLOAT},
     Narrowing.FP16: {T.DOUBLE, T.FLOAT},
 }
-_NETWORK_LAYERS, _NETWORK_WEIGHTS = 6, 100_000
+_DEEP_LAYERS, _MANY_WEIGHTS = 6, 100_000
+_MAX_BASES = 4
 _HEADROOM = 4  # what --fp16 leaves above the values that it measured
 
 
@@ -69,12 +70,15 @@ class Domain:
         self._known = {name: found for name in self._types if (found := self._given_range(name, work))}
         self._check_against_earlier()
         self._kinds: dict[Narrowing, dict[str, list[Kind] | None]] = {narrowing: {} for narrowing in narrowings}
-        self.is_network = bool(self._kinds) and _is_network(work.model)
+        self._build = _build_of(work.model) if self._kinds else Build.SMALL
+        self._has_branches = bool(self._kinds) and any(node.op_type == "If" for node in graphs.walk(work.model.graph))
+        self._sizes: set[str] = set()
         for value in ports if self._kinds else ():
             uses = uses_of(value, work.facts)
+            self._sizes.update([value.name or ""] * uses.sets_size)
             for narrowing, by_input in self._kinds.items():
                 if not uses.types.isdisjoint(_AFFECTED[narrowing]):
-                    by_input[value.name or ""] = kinds_of(value, uses, narrowing, is_network=self.is_network)
+                    by_input[value.name or ""] = kinds_of(value, uses, narrowing, self._build)
 
     def _given_range(self, name: str, work: Workspace) -> tuple[str, Kind] | None:
         if (feeds := self._sampler.given) is not None:
@@ -105,7 +109,10 @@ class Domain:
         """What to try the input on, besides the ordinary runs."""
         if name in self._known:
             basis, kind = self._known[name]
-            return [kind] if basis == STATED else []
+            width, end = min(100, (kind.high - kind.low) / 100), max(kind.low, kind.high, key=abs)
+            low, high = sorted((end, end - math.copysign(width, end)))
+            close = Kind("the end of --val-range", low, high, is_close=True)
+            return [kind, *[close] * (narrowing is Narrowing.DOUBLE)] if basis == STATED else []
         if self._sampler.is_settled(name) or (guessed := self._kinds[narrowing][name]) is None:
             return []
         earlier = [Kind("the range in its metadata", e.low, e.high) for e in self.earlier if e.input == name]
@@ -122,15 +129,36 @@ class Domain:
     def occasions(self, verifier: Verifier, narrowing: Narrowing) -> Iterable[Occasion]:
         """The first kind of each input together, then the second, and so on. Each is run when it is asked for."""
         lists = {name: each for name in self.inputs(narrowing) if (each := self._to_try(name, narrowing))}
-        base = max((run.feed for run in verifier.runs), key=lambda feed: sum(map(_size, feed.values())))
+        bases = self._bases(verifier, lists)
         for index in range(max(map(len, lists.values()), default=0)):
             kinds = {name: each[min(index, len(each) - 1)] for name, each in lists.items()}
-            if not (runs := verifier.on(self._feeds(base, kinds))):
-                kinds = self._accepted(verifier, base, kinds)
-                runs = verifier.on(self._feeds(base, kinds)) if kinds else []
+            if not (runs := verifier.on(feed for base in bases for feed in self._feeds(base, kinds))):
+                kinds = self._accepted(verifier, bases[0], kinds)
+                runs = verifier.on(feed for base in bases for feed in self._feeds(base, kinds)) if kinds else []
             if runs:
-                waves = {name: self._wave(base[name], kind) for name, kind in kinds.items()}
-                yield Occasion(kinds, runs, [base | waves])
+                waves = [base | {name: self._wave(base[name], kind) for name, kind in kinds.items()} for base in bases]
+                yield Occasion(kinds, runs, waves)
+
+    def _bases(self, verifier: Verifier, varied: Container[str]) -> list[Feed]:
+        """The largest ordinary feed for each setting of the switches. Where the model branches, sizes may be one."""
+        found: dict[object, Feed] = {}
+        for feed in sorted((run.feed for run in verifier.runs), key=lambda feed: -sum(map(_size, feed.values()))):
+            switches = [
+                x.item() for k, x in feed.items() if k not in varied and _size(x) == 1 and x.dtype.kind in "biu"
+            ]
+            found.setdefault((*switches, self._has_branches and sum(map(_size, feed.values()))), feed)
+        return list(found.values())[:_MAX_BASES]
+
+    def may_be_foreign(self, occasion: Occasion) -> bool:
+        """Whether these values are a mere guess at what a deep network takes."""
+        is_guess = any(map(self.is_guessed, occasion.kinds))
+        return self._build is Build.DEEP and is_guess and not any(kind.is_named for kind in occasion.kinds.values())
+
+    def untried(self, narrowing: Narrowing) -> dict[str, Kind]:
+        """The integer inputs that set a size or index a dynamic table. No run can take large values for them."""
+        names = [name for name in self.inputs(narrowing) if self.is_guessed(name) and self._types[name].kind in "iu"]
+        tables = {name: TOKENS for name in names if self._sampler.has_dynamic_table(name)}
+        return dict.fromkeys(self._sizes.intersection(names), POSITIONS) | tables
 
     def _to_try(self, name: str, narrowing: Narrowing) -> list[Kind]:
         """The ordinary runs may miss the last rows of a table, whose indices overflow first."""
@@ -163,7 +191,8 @@ class Domain:
         if like.dtype.kind not in "iu":
             least = (kind.low + kind.high) / 2 if draw % 2 else kind.low  # rounding is coarsest in the upper half
             data = np.asarray(self._rng.uniform(least, kind.high, like.shape))
-            data.flat[: int(draw == 0)] = kind.high
+            if draw in (0, 2):
+                data.flat[-1:], data.flat[:1] = (kind.low, kind.high) if draw == 0 else (kind.high, kind.low)
             return data.astype(like.dtype)
         limits = np.iinfo(like.dtype)
         low, high = (min(max(int(end), limits.min), limits.max) for end in (kind.low, kind.high))
@@ -227,12 +256,13 @@ def _ends(arrays: Iterable[np.ndarray]) -> tuple[float, float]:
     return min(ends, default=0), max(ends, default=0)
 
 
-def _is_network(model: ir.Model) -> bool:
+def _build_of(model: ir.Model) -> Build:
     scopes = graphs.all_graphs(model)
     nodes = [node for graph in scopes for node in graph]
     tensors = [value.const_value for graph in scopes for value in graph.initializers.values()]
     tensors += [
         node.attributes["value"].value for node in nodes if node.op_type == "Constant" and "value" in node.attributes
     ]
-    layers = sum(node.op_type in LAYERS for node in nodes)
-    return layers >= _NETWORK_LAYERS or sum(tensor.size for tensor in tensors if tensor is not None) >= _NETWORK_WEIGHTS
+    if sum(node.op_type in LAYERS for node in nodes) >= _DEEP_LAYERS:
+        return Build.DEEP
+    return Build.WIDE if sum(tensor.size for tensor in tensors if tensor is not None) >= _MANY_WEIGHTS else Build.SMALL

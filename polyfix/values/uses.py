@@ -22,6 +22,17 @@ _INDICES |= {("OneHot", 0), *(("Slice", place) for place in range(1, 5))}
 _SIZES = {("ConstantOfShape", 0), ("Expand", 1), ("Loop", 0), ("OneHot", 1), ("Pad", 1), ("Reshape", 1), ("Tile", 1)}
 _SIZES |= {("Range", 0), ("Range", 1), ("Range", 2), ("Resize", 2), ("Resize", 3), ("Upsample", 1)}
 _SIZES |= {(f"{name}Window", 0) for name in ("Blackman", "Hamming", "Hann")}
+_SIZES |= {
+    ("AffineGrid", 1),
+    ("CenterCropPad", 1),
+    ("Col2Im", 1),
+    ("Col2Im", 2),
+    ("DFT", 1),
+    ("MaxUnpool", 2),
+    ("STFT", 3),
+}
+_SIZES |= {("MelWeightMatrix", 0), ("MelWeightMatrix", 1)}
+_WITH_CONSTANTS = {"Add", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Mod", "Mul", "Sub"}
 _KEEPING = {"Cast", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile"}
 _KEEPING |= {"Transpose", "Unsqueeze"}
 
@@ -32,6 +43,7 @@ class Uses:
     types: Those that its values, and the results of arithmetic on them, are held in.
     offset: The largest constant that is added to it, taken from it or compared with it.
     divisor: The largest constant that it is divided by.
+    gain: The largest constant that it is multiplied by, or the inverse of the smallest that it is divided by.
     sets_size: It decides a size or a number of iterations, so a large value would cost memory or time without end.
     is_flag: It is read as true or false, as in `1 - mask`.
     is_angle: It leads to Sin or Cos, as a timestep does.
@@ -42,6 +54,7 @@ class Uses:
     types: set[ir.DataType | None] = field(default_factory=set)
     offset: float = 0
     divisor: float = 0
+    gain: float = 0
     sets_size: bool = False
     is_flag: bool = False
     is_angle: bool = False
@@ -58,6 +71,10 @@ def uses_of(source: ir.Value, facts: Facts) -> Uses:
         found.types.add(dtype)
         is_in_body = value.is_graph_output() and value.graph is not facts.model.graph
         found.sets_size |= is_in_body and dtype == ir.DataType.BOOL  # the condition of a loop
+        for result in _handed_out(value, facts) if is_in_body else ():
+            if result not in pending:
+                pending[result] = False
+                queue.append(result)
         for node, place in value.uses() if len(queue) < _MAX_STEPS else ():
             with contextlib.suppress(Unknown, IndexError):
                 _note(found, NodeView(node, facts), place, is_own=pending[value])
@@ -66,6 +83,14 @@ def uses_of(source: ir.Value, facts: Facts) -> Uses:
                     pending[result] = pending[value] and (graphs.operator(node) in _KEEPING or not result.producer())
                     queue.append(result)
     return found
+
+
+def _handed_out(value: ir.Value, facts: Facts) -> Iterator[ir.Value]:
+    """Where the result of a body or a function goes."""
+    for node in (node for graph in graphs.all_graphs(facts.model) for node in graph):
+        function = facts.model.functions.get(node.op_identifier())
+        if value.graph in graphs.bodies(node) or (function is not None and value.graph is function.graph):
+            yield from node.outputs
 
 
 def _passed_on(node: ir.Node, place: int, facts: Facts) -> Iterator[ir.Value]:
@@ -87,7 +112,7 @@ def _note(found: Uses, view: NodeView, place: int, *, is_own: bool) -> None:
         found.is_signal |= view.attr("group", 1) == 1
     if view.operator == "Cast":
         found.is_flag |= is_own and view.attr("to") == ir.DataType.BOOL
-    if view.operator not in ("Add", "Div", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Mod", "Mul", "Sub"):
+    if view.operator not in _WITH_CONSTANTS:
         return
     other = view[1 - place]
     if not other.is_constant or other.value is None:
@@ -99,9 +124,10 @@ def _note(found: Uses, view: NodeView, place: int, *, is_own: bool) -> None:
     largest = float(sizes.max())
     found.is_flag |= is_own and (view.operator, place) == ("Sub", 1) and largest == 1
     if view.operator == "Mul":
-        found.divisor = max(found.divisor, is_own / largest)
+        found.divisor, found.gain = max(found.divisor, is_own / largest), max(found.gain, largest)
     elif view.operator in ("Div", "Mod"):
         found.divisor = max(found.divisor, largest * (place == 0))
+        found.gain = max(found.gain, (view.operator, place) == ("Div", 0) and 1 / float(sizes.min()))
     elif is_own:
         found.offset = max(found.offset, largest)
 

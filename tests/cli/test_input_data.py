@@ -74,7 +74,8 @@ def test_an_input_list(text, stored, monkeypatch):
 
 def test_the_size_of_a_raw_file_gives_one_dynamic_axis():
     np.tile(X, (3, 1)).tofile("three rows.raw")
-    Path("list.txt").write_text("x.raw\nthree rows.raw\n")
+    Path("list.txt").write_text("x.raw\nthree rows.raw\n", "utf-16")
+    assert_runs(read(ONE, "x.raw", "x:x.raw"), {"x": X}, {"x": X})
     assert_runs(read(ONE, "list.txt"), {"x": X}, {"x": np.tile(X, (3, 1))})
 
 
@@ -112,6 +113,12 @@ def test_bad_data_is_named(name, content, cause):
     assert cause in done.text
 
 
+def test_a_raw_file_that_could_be_either_type_is_refused():
+    np.int32([1300000000, 1300000001]).tofile("ids.raw")
+    with pytest.raises(polyfix.PolyfixError, match="both as FLOAT and as INT32"):
+        read(TWO, "in/x:0:x.raw", "ids:ids.raw")
+
+
 def test_no_pickle_is_loaded():
     np.save("objects.npy", np.array([{}], object))
     with pytest.raises(polyfix.PolyfixError, match=r"objects\.npy.*Object arrays"):
@@ -122,6 +129,8 @@ def test_the_data_is_not_overwritten():
     Path("in.json").write_text(PLAIN)
     assert sanitize(saved(TWO, "m.onnx"), "out.onnx", "--load-inputs", "in.json", "--report", "./in.json").status == 1
     assert sanitize("m.onnx", "in.json", "--load-inputs", "in.json").status == 1
+    assert sanitize("m.onnx", "out.onnx", "--load-inputs", ".", "--report", "in.json").status == 1
+    assert "holds the input data" in sanitize("m.onnx", "x.npy", "--load-inputs", "in/x:0:x.npy", "ids:ids.npy").text
     assert Path("in.json").read_text() == PLAIN
 
 

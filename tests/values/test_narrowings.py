@@ -11,6 +11,7 @@ from harness import htp_errors, parse, runner
 from onnx import TensorProto
 
 import polyfix
+from polyfix.checks.verify import Verifier
 
 AGE = "(double[N] now, double[N] then) => (float[N] age) { [gap] d = Sub(now, then) age = Cast<to=1>(d) }"
 SCALED = "(int64[4] {0}) => (int64[4] y) <int64 k = {{100000}}> {{ a = Abs({0}) [times] b = Mul(a, k) y = Div(b, k) }}"
@@ -44,6 +45,7 @@ def test_a_difference_of_doubles_asks_and_stays_in_double(target):
     "options",
     [
         {"value_ranges": {"": (NOW, NOW + 60)}},
+        {"value_ranges": {"": (0, 2e9)}},
         {"data": [{"now": np.float64([NOW + 7, NOW + 30]), "then": np.float64([NOW, NOW])}]},
     ],
 )
@@ -53,9 +55,40 @@ def test_values_that_are_known_not_to_fit_are_a_blocker_and_no_question(options)
     assert "--val-range" not in blocker.advice
 
 
-def test_a_time_is_tried_near_the_constant_that_it_meets():
-    text = "(double[N] x) => (double[N] y) <double start = {1500000000}> { y = Sub(x, start) }"
-    assert "near the constant" in question(fix(text, "trt10.8")).detail
+@pytest.mark.parametrize(("offset", "gain", "asks"), [(1.5e9, 1, True), (48.8583701, 111320, True), (48.8, 20, False)])
+def test_doubles_are_tried_near_the_constant_that_they_meet(offset, gain, asks):
+    text = f"""(double[N] x) => (double[N] y) <double a = {{{offset}}}, double k = {{{gain}}}>
+        {{ d = Sub(x, a)  y = Mul(d, k) }}"""
+    assert ["near the constant" in each.detail for each in fix(text, "trt10.8").report.blockers] == [True] * asks
+
+
+@pytest.mark.parametrize(("dtype", "a", "b"), [("double", "valid_to", "valid_from"), ("int64", "end", "start")])
+def test_a_name_does_not_excuse_a_difference_in_double(dtype, a, b):
+    text = f"""({dtype}[4] {a}, {dtype}[4] {b}) => (double[4] y)
+        {{ p = Cast<to=11>({a})  q = Cast<to=11>({b})  y = Sub(p, q) }}"""
+    assert question(fix(text, "trt10.8"))
+
+
+@pytest.mark.parametrize("branches", [("Mul(token, k)", "Neg(token)"), ("Neg(token)", "Mul(token, k)")])
+def test_each_branch_is_tried(branches):
+    text = """(int64[4] token, bool c) => (int64[4] y) <int64 k = {{1000003}}> {{ y = If(c) <
+        then_branch = t () => (int64[4] a) {{ a = {} }}, else_branch = e () => (int64[4] b) {{ b = {} }}> }}"""
+    assert question(fix(text.format(*branches), "trt8.6")).operator == "Mul"
+
+
+def test_a_sum_along_a_dynamic_axis_needs_the_sizes():
+    text = "(int16[1,N] x) => (int64[1,1] y) { w = Cast<to=7>(x)  a = Abs(w)  y = ReduceSum(a) }"
+    assert "--trt-max-shapes" in question(fix(text, "trt8.6")).advice
+    assert fix(text, "trt8.6", profile={"x": [[1, 1], [1, 512], [1, 512]]}).report.ok
+    assert question(fix(text, "trt8.6", profile={"x": [[1, 1], [1, 512], [1, 160000]]})).node == "y"
+
+
+def test_no_large_value_is_fed_to_what_sets_a_size(monkeypatch):
+    fed, on = [], Verifier.on
+    monkeypatch.setattr(Verifier, "on", lambda self, feeds: fed.extend(feeds) or on(self, []))
+    text = """(int64[1] x, bool c) => (float[N] y) { n = If(c) <then_branch = t () => (int64[1] a) { a = Add(x, x) },
+        else_branch = e () => (int64[1] b) { b = Abs(x) }>  y = ConstantOfShape(n) }"""
+    assert fix(text, "trt8.6").report.ok and not fed
 
 
 def test_the_range_is_in_the_summary_the_reports_and_the_model(tmp_path):
@@ -106,6 +139,12 @@ def test_a_product_that_may_pass_32_bits_asks_until_a_range_settles_it(target, n
         ("(int64[2] start_time) => (float[2] y) { y = Cast<to=1>(start_time) }", "y"),
         ("(int64[2] x) => (int64[2] y) <int64 hour = {3600000}> { y = Div(x, hour) }", "y"),
         ("(double[2] x) => (int64[2] y) <double k = {1000}> { m = Mul(x, k) y = Cast<to=7>(m) }", "y"),
+        ("(int64[4] x) => (bool[4] m, int64[4] y) <int64 k = {1000003}> { m = Cast<to=9>(x) y = Mul(x, k) }", "y"),
+        (
+            """(int64 pos) => (int64[N] y) <int64 one = {1}, int64 k = {1000003}> {
+                end = Add(pos, one)  r = Range(pos, end, one)  y = Mul(r, k) }""",
+            "y",
+        ),
         (
             """(int64[1] ids) => (float[1] e, int64[1] y) <int64 k = {43000}, int64[1] n = {50000}> {
                 table = ConstantOfShape(n)  e = Gather(table, ids)  y = Mul(ids, k) }""",
@@ -127,6 +166,7 @@ def test_other_integers_that_pass_32_bits(text, node):
     "text",
     [
         "(int64[4] x) => (int64[4] y) <int64 one = {1}> { y = Add(x, one) }",
+        "(int64[4] src_ids) => (bool[4] y) <int64 pad = {0}> { y = Equal(src_ids, pad) }",
         "(int64[4] lengths) => (int64[4] y) <int64 hop = {160}> { y = Mul(lengths, hop) }",
         "(int64[2,4] attention_mask) => (int64[2,4] y) <int64 a = {1}> { y = CumSum(attention_mask, a) }",
         "(int64 x) => (int64[N] y) <int64 zero = {0}, int64 two = {2}> { n = Mul(x, two) y = Range(zero, n, two) }",
@@ -170,6 +210,7 @@ def test_a_label_map_is_resized_exactly_on_the_htp(dtype):
         ("(float[1,64] audio) => (float[1,64] y) { p = Mul(audio, audio) y = Sqrt(p) }", "p"),
         ("(float[1] t) => (float[2] y) <float[2] f = {0.93, 0.31}> { a = Mul(t, f) y = Sin(a) }", "a"),
         ("(int32[4] token) => (float[4] y) { y = Cast<to=1>(token) }", "y"),
+        ("(int32[4] pos) => (bool[4] y) <float end = {4097}> { f = Cast<to=1>(pos) y = Equal(f, end) }", "f"),
         ("(int32[8] x) => (int64[1] y) { y = ArgMax(x) }", "y"),
     ],
 )
@@ -234,3 +275,15 @@ def test_a_network_for_scaled_images_does_not_ask_and_claims_pixels_only_if_they
     result = fix(layers("h0 = Identity(x)", 32, 7, "float[1,3,4,32] x", gain=gain), "trt-rtx", fp16=True)
     assert result.report.ok and half_weights(result) == 7
     assert [each.high for each in result.report.ranges] == [high]
+
+
+@pytest.mark.parametrize("ports", ["float[4,400] x", "float[1,1,400] audio"])
+def test_many_weights_in_few_layers_excuse_nothing(ports):
+    name = ports.split()[1]
+    assert question(fix(layers(f"h0 = Identity({name})", 400, 2, ports), "trt-rtx", fp16=True))
+
+
+def test_a_gram_matrix_over_a_dynamic_axis_stays_in_fp32():
+    text = """(float[N,4] x) => (float[4,4] y) { t = Transpose(x)  y = MatMul(t, x) }"""
+    result = fix(text, "trt-rtx", fp16=True, value_ranges={"x": (0, 1)})
+    assert {kept.node: kept.reason for kept in result.report.kept_in_fp32}["y"] == "a long sum"
