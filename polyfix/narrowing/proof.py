@@ -44,11 +44,11 @@ def gaps(work: Workspace, spans: Mapping[str, tuple[float, float]]) -> Iterator[
     too_large = {
         v for v in model.graph.inputs if _is_integer(facts[v]) and max(map(abs, spans.get(v.name or "", [0]))) > most
     }
-    unbounded: set[ir.Value | None] = set()  # made of floats, whose bounds would take reading all weights
+    unbounded: set[ir.Value | None] = set()  # their bounds would take reading the weights
     for node in graphs.walk(model.graph):
         is_opaque = node.op_identifier() in model.functions or bool(graphs.bodies(node))
-        has_floats = any(value is not None and not _is_integer(facts[value]) for value in node.inputs)
-        if node.op_type not in COUNTING and (is_opaque or has_floats or not unbounded.isdisjoint(node.inputs)):
+        has_weights = any(value is not None and _is_weights(facts[value]) for value in node.inputs)
+        if node.op_type not in COUNTING and (is_opaque or has_weights or not unbounded.isdisjoint(node.inputs)):
             unbounded.update(value for value in node.outputs if facts[value].dtype != T.BOOL)
         if not too_large.isdisjoint(node.inputs):
             yield Gap(node)
@@ -71,6 +71,10 @@ def _classified(node: ir.Node, facts: Facts) -> Gap:
     is_open = node.op_type in _SUMS and first.largest_size >= _INT32_MAX and term * _MANY_TERMS > _INT32_MAX
     is_scaling = node.op_type == "Mul" and any(fact.is_constant for fact, _ in operands)
     return Gap(node, is_open, is_scaling and math.prod(size for _, size in operands) > _INT32_MAX)
+
+
+def _is_weights(fact: Fact) -> bool:
+    return fact.is_constant and not _is_integer(fact) and not fact.is_followed
 
 
 def _is_integer(fact: Fact) -> bool:

@@ -161,9 +161,12 @@ class Domain:
         return dict.fromkeys(self._sizes.intersection(names), POSITIONS) | tables
 
     def _to_try(self, name: str, narrowing: Narrowing) -> list[Kind]:
-        """The ordinary runs may miss the last rows of a table, whose indices overflow first."""
-        if narrowing is Narrowing.INT64 and self.is_guessed(name) and (rows := self._sampler.table_size(name)):
-            return [Kind("the rows of its table", 0, rows - 1)]
+        """The ordinary runs span a table or a byte, but not with all at the highest, which overflows first."""
+        if narrowing is Narrowing.INT64 and self.is_guessed(name):
+            if rows := self._sampler.table_size(name):
+                return [Kind("the rows of its table", 0, rows - 1)]
+            if self._types[name] == np.uint8:
+                return [Kind("bytes", 0, 255)]
         return self.kinds(name, narrowing)
 
     def _accepted(self, verifier: Verifier, base: Feed, kinds: Mapping[str, Kind]) -> dict[str, Kind]:

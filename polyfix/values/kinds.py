@@ -75,6 +75,18 @@ _FEATURES = r"feat(ure)?s?|raw"
 _IMAGES = r"images?|imgs?|pixels?|frames?|rgb|bgr"
 _SOUNDS = r"audio|pcm|wav(e(form)?)?s?|speech|signal"
 
+# Nobody applies these straight to a time or to PCM, but for Mod by 24 or more.
+_FOR_MODEST_NUMBERS = {
+    "CumProd",
+    "Exp",
+    "Expm1",
+    "LogSoftmax",
+    "MeanVarianceNormalization",
+    "Mod",
+    "ReduceProd",
+    "Softmax",
+}
+_HOURS = 24
 _NOTABLE = 32  # a smaller constant says nothing of the input's scale
 _TABLE_WIDTH = 64
 _LONG_SIGNAL = 1000
@@ -95,6 +107,9 @@ def kinds_of(value: ir.Value, uses: Uses, narrowing: Narrowing, build: Build) ->
         return _of_floats(port, uses, narrowing, build)
     if dtype != T.DOUBLE:
         return [PIXELS if port.is_image else POSITIONS]
+    is_curved = uses.readers and uses.readers <= _FOR_MODEST_NUMBERS and uses.divisor < _HOURS
+    if is_curved and not port.is_named(f"{_WIDE}|t"):
+        return [Kind("values up to 10", -10, 10)]
     # In `(x - offset) * gain`, the values that matter give a result of about 10.
     near = Kind(_NEAR, uses.offset, uses.offset + (10 / uses.gain if uses.gain > 1 else 100))
     return [PIXELS, PCM, SECONDS, *[near] * (0 < uses.offset < 1e30)]

@@ -41,6 +41,7 @@ _KEEPING |= {"Transpose", "Unsqueeze"}
 class Uses:
     """
     types: Those that its values, and the results of arithmetic on them, are held in.
+    readers: The operators that read its own values, at most rearranged.
     offset: The largest constant that is added to it, taken from it or compared with it.
     divisor: The largest constant that it is divided by.
     gain: The largest constant that it is multiplied by, or the inverse of the smallest that it is divided by.
@@ -52,6 +53,7 @@ class Uses:
     """
 
     types: set[ir.DataType | None] = field(default_factory=set)
+    readers: set[str] = field(default_factory=set)
     offset: float = 0
     divisor: float = 0
     gain: float = 0
@@ -107,6 +109,7 @@ def _passed_on(node: ir.Node, place: int, facts: Facts) -> Iterator[ir.Value]:
 
 def _note(found: Uses, view: NodeView, place: int, *, is_own: bool) -> None:
     found.sets_size |= (view.operator, place) in _SIZES
+    found.readers.update([view.operator] * (is_own and view.operator not in _KEEPING))
     found.is_angle |= view.operator in ("Cos", "Sin")
     if place == 0 and (view.operator == "STFT" or (view.operator == "Conv" and view[1].dims[1:-1] == (1,))):
         found.is_signal |= view.attr("group", 1) == 1

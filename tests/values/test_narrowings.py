@@ -62,6 +62,10 @@ def test_doubles_are_tried_near_the_constant_that_they_meet(offset, gain, asks):
     assert ["near the constant" in each.detail for each in fix(text, "trt10.8").report.blockers] == [True] * asks
 
 
+def test_the_time_of_day_asks():
+    assert question(fix("(double[4] x) => (double[4] y) <double day = {86400}> { y = Mod<fmod=1>(x, day) }", "trt10.8"))
+
+
 @pytest.mark.parametrize(("dtype", "a", "b"), [("double", "valid_to", "valid_from"), ("int64", "end", "start")])
 def test_a_name_does_not_excuse_a_difference_in_double(dtype, a, b):
     text = f"""({dtype}[4] {a}, {dtype}[4] {b}) => (double[4] y)
@@ -76,8 +80,9 @@ def test_each_branch_is_tried(branches):
     assert question(fix(text.format(*branches), "trt8.6")).operator == "Mul"
 
 
-def test_a_sum_along_a_dynamic_axis_needs_the_sizes():
-    text = "(int16[1,N] x) => (int64[1,1] y) { w = Cast<to=7>(x)  a = Abs(w)  y = ReduceSum(a) }"
+@pytest.mark.parametrize(("dtype", "term"), [("int16", "Abs(w)"), ("uint8", "Mul(w, w)")])
+def test_a_sum_along_a_dynamic_axis_needs_the_sizes(dtype, term):
+    text = f"({dtype}[1,N] x) => (int64[1,1] y) {{ w = Cast<to=7>(x)  a = {term}  y = ReduceSum(a) }}"
     assert "--trt-max-shapes" in question(fix(text, "trt8.6")).advice
     assert fix(text, "trt8.6", profile={"x": [[1, 1], [1, 512], [1, 512]]}).report.ok
     assert question(fix(text, "trt8.6", profile={"x": [[1, 1], [1, 512], [1, 160000]]})).node == "y"
@@ -167,6 +172,7 @@ def test_other_integers_that_pass_32_bits(text, node):
     [
         "(int64[4] x) => (int64[4] y) <int64 one = {1}> { y = Add(x, one) }",
         "(int64[4] src_ids) => (bool[4] y) <int64 pad = {0}> { y = Equal(src_ids, pad) }",
+        "(double[4] x) => (double[4] y) { y = Softmax(x) }",
         "(int64[4] lengths) => (int64[4] y) <int64 hop = {160}> { y = Mul(lengths, hop) }",
         "(int64[2,4] attention_mask) => (int64[2,4] y) <int64 a = {1}> { y = CumSum(attention_mask, a) }",
         "(int64 x) => (int64[N] y) <int64 zero = {0}, int64 two = {2}> { n = Mul(x, two) y = Range(zero, n, two) }",

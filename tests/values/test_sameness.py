@@ -143,3 +143,7 @@ def test_a_departure_does_not_excuse_a_faulty_rule(faults):
 def test_a_rule_that_differs_on_nan_is_not_called_exact(name, text):
     made = next(each for each in fix(text, target="trt8.6", verify=False).report.fixes if each.rule == name)
     assert (made.grade, made.detail.endswith("Assumes finite values.")) == (Grade.ASSUMPTION, True)
+
+
+def test_an_output_of_8_bit_floats_is_compared_by_value():
+    assert polyfix.fix(parse("(float[9] x) => (float8e4m3fn[9] y) { y = Cast<to=17>(x) }", 19), check="none").report.ok

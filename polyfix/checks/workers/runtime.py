@@ -31,7 +31,18 @@ def load(path: str, runtime: str, libraries: Sequence[str] = (), functions: byte
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     for library in libraries:
         options.register_custom_ops_library(library)
-    _run = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"]).run
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    types = [output.type for output in session.get_outputs()]
+    _run = lambda names, feed: [*map(_as_declared, session.run(names, feed), types)]  # noqa: E731
+
+
+def _as_declared(output: Any, declared: str) -> Any:
+    """ONNX Runtime gives this one 8-bit float as its bytes, and refuses to give the others."""
+    if declared != "tensor(float8e4m3fn)":
+        return output
+    import ml_dtypes
+
+    return output.view(ml_dtypes.float8_e4m3fn)
 
 
 def _reference_operator(name: str, function: Callable[..., Any]) -> Any:
