@@ -27,7 +27,7 @@ from polyfix.report.record import ValueRange
 from polyfix.report.wording import count
 from polyfix.values import doubts
 from polyfix.values.domain import USUAL, Domain, Occasion, told
-from polyfix.values.kinds import Kind, Narrowing
+from polyfix.values.kinds import SECONDS, Kind, Narrowing
 
 # A guess may lie far from the user's values, where a sound model is ill-conditioned. Only a gross error counts there.
 GUESSED_TOLERANCE = 1e-2
@@ -197,7 +197,8 @@ class Trial:
         if self._narrowing is Narrowing.HTP:
             return reach.half_bounds(self._work.facts, Bound(half=HTP_ERROR))
         is_rounded = self._narrowing is Narrowing.DOUBLE
-        least = GUESSED_TOLERANCE if is_rounded and self._is_guess(occasion) else USUAL_TOLERANCE
+        has_times = SECONDS in occasion.kinds.values()  # a time of day that is a minute off is still within 1%
+        least = GUESSED_TOLERANCE if is_rounded and self._is_guess(occasion) and not has_times else USUAL_TOLERANCE
         return self._verifier.bounds([max(least, tolerance) for tolerance in self._tolerances])
 
     def _doubt(self, verifier: Verifier, occasion: Occasion, fault: str) -> Blocker | None:

@@ -85,6 +85,7 @@ _FOR_MODEST_NUMBERS = {
     "Mod",
     "ReduceProd",
     "Softmax",
+    "SoftmaxCrossEntropyLoss",
 }
 _HOURS = 24
 _NOTABLE = 32  # a smaller constant says nothing of the input's scale
