@@ -38,8 +38,10 @@ def gaps(work: Workspace, spans: Mapping[str, tuple[float, float]]) -> Iterator[
     Arithmetic on sizes alone is taken to fit, since no tensor has 2^31 elements on these targets.
     """
     model, is_htp = work.model, work.target.within("qnn")
-    facts = Facts(model, profile.hull(work.profiles, model.graph), spans)
-    facts.learn_all(model.graph)
+    facts = work.facts
+    if spans or work.profiles:
+        facts = Facts(model, profile.hull(work.profiles, model.graph), spans)
+        facts.learn_all(model.graph)
     types, most = ((T.INT32, T.INT64), _FLOAT_DIGITS) if is_htp else ((T.INT64,), _INT32_MAX)
     too_large = {
         v for v in model.graph.inputs if _is_integer(facts[v]) and max(map(abs, spans.get(v.name or "", [0]))) > most

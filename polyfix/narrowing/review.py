@@ -19,13 +19,10 @@ WRITTEN_BY = {Narrowing.INT64: "narrow-int64-ports", Narrowing.DOUBLE: "narrow-d
 
 
 def expected(work: Workspace) -> list[Narrowing]:
-    """Those that the target or the options may bring to this model. The facts are learned where there may be one."""
+    """Those that the target or the options may bring to this model."""
     has_32_bits, is_htp = work.target.within("trt<9 qnn"), work.target.within("qnn")
     found = [Narrowing.INT64] * has_32_bits + [Narrowing.DOUBLE] * _mentions_double(work.model)
-    found += [Narrowing.HTP] * is_htp + [Narrowing.FP16] * work.options.fp16
-    if found:
-        work.learn()
-    return found
+    return found + [Narrowing.HTP] * is_htp + [Narrowing.FP16] * work.options.fp16
 
 
 def _mentions_double(model: ir.Model) -> bool:

@@ -65,7 +65,7 @@ class Uses:
 
 
 def uses_of(source: ir.Value, facts: Facts) -> Uses:
-    """`facts` must know the whole model. The walk tracks whether a value is still the input's own, only rearranged."""
+    """The walk tracks whether a value is still the input's own, only rearranged."""
     found, pending = Uses(), {source: True}
     queue = list(pending)
     for value in queue:
