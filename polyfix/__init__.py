@@ -16,22 +16,23 @@ if TYPE_CHECKING:
     from polyfix.authoring import Site as Site
     from polyfix.authoring import Tensor as Tensor
     from polyfix.authoring import rule as rule
-    from polyfix.custom import TensorType as TensorType
-    from polyfix.custom import register_operator as register_operator
     from polyfix.errors import PolyfixError as PolyfixError
-    from polyfix.errors import VerificationError as VerificationError
     from polyfix.facts import NodeView as NodeView
     from polyfix.report import Report as Report
-    from polyfix.targets import limit as limit
+    from polyfix.targets.catalog import limit as limit
+    from polyfix.verify.comparison import VerificationError as VerificationError
+    from polyfix.verify.own_operators import TensorType as TensorType
+    from polyfix.verify.own_operators import register_operator as register_operator
 
 _NAMES = {
     "api": ["Result", "diagnose", "fix"],
     "authoring": ["Grade", "Site", "Tensor", "rule"],
-    "custom": ["TensorType", "register_operator"],
-    "errors": ["PolyfixError", "VerificationError"],
+    "verify.own_operators": ["TensorType", "register_operator"],
+    "errors": ["PolyfixError"],
+    "verify.comparison": ["VerificationError"],
     "facts": ["NodeView"],
     "report": ["Report"],
-    "targets": ["limit"],
+    "targets.catalog": ["limit"],
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 

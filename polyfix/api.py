@@ -12,14 +12,15 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import onnx
 
-from polyfix.errors import PolyfixError, VerificationError, brief
+from polyfix.errors import PolyfixError, brief
 from polyfix.files.inputs import files_named
 from polyfix.job import Job
 from polyfix.options import Options
+from polyfix.process import orderly_exit
 from polyfix.progress import Progress
 from polyfix.report import Report
 from polyfix.report.saving import Destinations, ReportFiles
-from polyfix.signals import orderly_exit
+from polyfix.verify.comparison import VerificationError
 
 if TYPE_CHECKING:
     import onnx_graphsurgeon as gs

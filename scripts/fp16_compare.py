@@ -17,9 +17,10 @@ import onnxruntime
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import polyfix
-from polyfix.checks.child import Child, ChildError
-from polyfix.fp16.rounding import rounded
 from polyfix.progress import Progress
+from polyfix.targets.tensorrt.libraries import TENSORRT_WORKER
+from polyfix.verify.child import Child, ChildError
+from polyfix.verify.fp16.rounding import rounded
 
 
 def run(model: onnx.ModelProto, feed: dict) -> np.ndarray:
@@ -43,7 +44,7 @@ def accuracy(want: np.ndarray, got: np.ndarray) -> str:
 
 def builds(model: onnx.ModelProto, feed: dict) -> bool:
     profile = {name: ([list(array.shape)] * 3, None) for name, array in feed.items()}
-    with tempfile.TemporaryDirectory() as folder, Child("tensorrt", 1800, Progress()) as child:
+    with tempfile.TemporaryDirectory() as folder, Child(TENSORRT_WORKER, 1800, Progress()) as child:
         onnx.save(model, path := Path(folder, "model.onnx"))
         try:
             return not child.call("compile_model", "tensorrt_rtx", str(path), [profile])

@@ -22,10 +22,11 @@ import onnx_ir as ir
 from operator_tests import Test, operator_tests
 from polygraphy.tools._main import main as polygraphy
 
-from polyfix.checks.sameness import difference
-from polyfix.checks.verify import ORT, REFERENCE, Runnable
-from polyfix.checks.workers import runtime, tensorrt
-from polyfix.facts.schemas import RANDOM_OPERATORS
+from polyfix.ir.traits import RANDOM_OPERATORS
+from polyfix.targets import tensorrt
+from polyfix.verify import cpu_worker
+from polyfix.verify.runs import ORT, REFERENCE, Runnable
+from polyfix.verify.sameness import difference
 
 PRELOADED = {
     "none": [],
@@ -51,8 +52,8 @@ def apply(tool: str, path: str) -> None:
 def is_right(test: Test, path: str, feed: dict[str, np.ndarray], where: str) -> bool:
     is_random = any(node.op_type in RANDOM_OPERATORS for node in test.model.graph.node)
     with contextlib.suppress(Exception):
-        runtime.load(path, where)
-        pairs = zip(test.expected, runtime.run(feed), strict=True)
+        cpu_worker.load(path, where)
+        pairs = zip(test.expected, cpu_worker.run(feed), strict=True)
         return not any(difference(want, got, 1e-3, shapes_only=is_random) for want, got in pairs)
     return False
 

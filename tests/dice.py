@@ -12,8 +12,8 @@ from harness import prepare, rewrite, rtx_errors, runner
 from onnx import helper, numpy_helper
 
 from polyfix.authoring import RULES
-from polyfix.checks.sameness import difference
-from polyfix.checks.samples import Sampler
+from polyfix.verify.sameness import difference
+from polyfix.verify.samples import Sampler
 
 TARGETS = ("trt-rtx", "trt8.6", "trt10.3")
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")

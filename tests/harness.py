@@ -16,19 +16,19 @@ import pytest
 import scopes
 from onnx.reference import ReferenceEvaluator
 
-from polyfix import profile
 from polyfix.authoring import RULES, Workspace
-from polyfix.checks import compiler
-from polyfix.checks.child import Child, ChildCrash
-from polyfix.checks.qnn import MAX_ERROR, as_half
-from polyfix.checks.sameness import Bound, agreement, difference
-from polyfix.checks.samples import Sampler
-from polyfix.checks.verify import Runnable
-from polyfix.engine import Rewriter
-from polyfix.files import load_model
 from polyfix.options import Options
 from polyfix.progress import Progress
-from polyfix.targets import choose_target
+from polyfix.rewrite.recipe import Recipe
+from polyfix.targets.catalog import choose_target
+from polyfix.targets.qnn.check import HTP_WORKER, MAX_ERROR, as_half
+from polyfix.targets.tensorrt.libraries import TENSORRT_WORKER
+from polyfix.targets.tensorrt.plugins import Registry
+from polyfix.verify import compiler
+from polyfix.verify.child import Child, ChildCrash
+from polyfix.verify.runs import Runnable
+from polyfix.verify.sameness import Bound, agreement, difference
+from polyfix.verify.samples import Sampler
 
 
 @dataclass(frozen=True)
@@ -66,11 +66,11 @@ def parse(text, opset=18):
 
 
 def prepare(proto, target="trt-rtx", loaded=(), **options):
-    model, options = load_model(proto), Options(target=target, **options)
+    options = Options(target=target, **options)
     chosen = choose_target(target, no_bool=options.no_bool)
-    rewriter = Rewriter(Workspace(model, chosen, options, profile.for_run(model, options), loaded))
-    rewriter.repair_declarations()
-    return rewriter
+    if loaded and chosen.plugins.exist:
+        chosen.plugins = Registry(chosen, loaded)
+    return Recipe(proto, chosen, options, Progress()).start()
 
 
 @dataclass
@@ -127,7 +127,7 @@ def sample_feeds(work):
 
 @functools.cache
 def _rtx():
-    child = Child("tensorrt", 120, Progress())
+    child = Child(TENSORRT_WORKER, 120, Progress())
     atexit.register(child.stop)
     return child
 
@@ -146,7 +146,7 @@ def rtx_errors(proto, work, sampler, feeds):
 
 @functools.cache
 def _htp():
-    child = Child("qnn", 120, Progress())
+    child = Child(HTP_WORKER, 120, Progress())
     atexit.register(child.stop)
     return child
 
@@ -195,8 +195,9 @@ def check_case(case, scope):
         return
     if scope in case.builds:
         assert rtx_errors(result.model, result.work, sampler, feeds) == []
-    cures = [limit for limit in RULES[case.rule].cures if not limit.like and not case.options.get("no_bool")]
-    if scope == "top" and case.target == "trt-rtx" and cures and not any(limit.misread for limit in cures):
+    limits = [limit for limit in start.target.limits if limit.form in RULES[case.rule].cures]
+    is_refused = limits and not case.options.get("no_bool") and not any(limit.misread for limit in limits)
+    if scope == "top" and case.target == "trt-rtx" and is_refused:
         assert rtx_errors(original, start, sampler, feeds), "TensorRT-RTX builds the original, so the limit is wrong"
 
 

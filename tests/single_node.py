@@ -11,8 +11,8 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
-from polyfix.checks import checker
-from polyfix.checks.sameness import difference
+from polyfix.verify import checker
+from polyfix.verify.sameness import difference
 
 TARGETS = st.sampled_from(["trt-rtx", "trt8.6", "trt10.3"])
 OPSETS = st.sampled_from([11, 14, 18, 23])

@@ -10,13 +10,13 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from polyfix import graphs
 from polyfix.authoring.sizes import size_vector
 from polyfix.authoring.tensor import Tensor
 from polyfix.authoring.workspace import Workspace
-from polyfix.facts import Dim, Fact, NodeView, Sym, schemas
+from polyfix.facts import Dim, Fact, NodeView, Sym
 from polyfix.facts.fact import declare
-from polyfix.facts.schemas import Signature
+from polyfix.ir import graphs, schemas
+from polyfix.ir.schemas import Signature
 
 INT64 = ir.DataType.INT64
 # Until this opset, operators such as Min, Less and Relu were still gaining the integer types.

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 import onnx_ir as ir
@@ -14,6 +15,20 @@ from polyfix.authoring.workspace import Workspace
 from polyfix.facts import NodeView
 
 
+@dataclass
+class Walk:
+    """What the driver knows of the graph that it is going through.
+
+    would_change: Whether a node is refused or would be rewritten. For a call, that is asked of the function's body too.
+    visited: The nodes that it has passed.
+    notes: Room for a rule to remember nodes in, until the end of this graph.
+    """
+
+    would_change: Callable[[NodeView], bool]
+    visited: set[ir.Node] = field(default_factory=set)
+    notes: dict[Hashable, Any] = field(default_factory=dict)
+
+
 class Site(Builder):
     """By convention the rule's first parameter, `op`.
 
@@ -21,13 +36,12 @@ class Site(Builder):
     rule's usual grade.
     """
 
-    def __init__(self, work: Workspace, view: NodeView, visited: Container[ir.Node]) -> None:
+    def __init__(self, work: Workspace, view: NodeView, walk: Walk) -> None:
         super().__init__(work)
-        self.view, self.node, self.target = view, view.node, work.target
+        self.view, self.node, self.target, self.walk = view, view.node, work.target, walk
         self.detail = ""
         self.grade: Grade | None = None
         self.upstream: list[ir.Value] = []  # earlier values whose dimensions `dims` may read too
-        self._visited = visited
 
     @property
     def outputs(self) -> list[Tensor]:
@@ -41,7 +55,7 @@ class Site(Builder):
     def is_available(self, value: ir.Value) -> bool:
         """For an input of a later node of this graph: whether it is computed before this node."""
         producer = value.producer()
-        return producer is None or (producer is not self.node and producer in self._visited)
+        return producer is None or (producer is not self.node and producer in self.walk.visited)
 
     def at_hand(self) -> Iterable[ir.Value]:
         return [value for value in self.node.inputs if value is not None] + self.upstream

@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import functools
 import operator
-from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
+from polyfix.authoring.tensor import Emitter, Tensor
 from polyfix.facts import Dim, Sym, symbolic
 
-if TYPE_CHECKING:
-    from polyfix.authoring.builder import Builder
-    from polyfix.authoring.tensor import Tensor
 
-
-def size_vector(op: Builder, dim: Dim) -> Tensor:
+def size_vector(op: Emitter, dim: Dim) -> Tensor:
     """The size as an INT64 vector of one element."""
     if isinstance(dim, int):
         return op.const([dim])
@@ -30,11 +26,11 @@ def size_vector(op: Builder, dim: Dim) -> Tensor:
     return functools.reduce(operator.add, terms)
 
 
-def _axis_size(op: Builder, value: ir.Value, axis: int) -> Tensor:
+def _axis_size(op: Emitter, value: ir.Value, axis: int) -> Tensor:
     return op.Gather(op.Shape(op.tensor(value)), [axis])
 
 
-def _read_off(op: Builder, terms: symbolic.Terms) -> Tensor | None:
+def _read_off(op: Emitter, terms: symbolic.Terms) -> Tensor | None:
     """From a tensor at hand that has this size, or that holds it."""
     for value in op.at_hand():
         fact = op.facts[value]
@@ -47,7 +43,7 @@ def _read_off(op: Builder, terms: symbolic.Terms) -> Tensor | None:
     return None
 
 
-def _atom(op: Builder, atom: symbolic.Atom) -> Tensor:
+def _atom(op: Emitter, atom: symbolic.Atom) -> Tensor:
     if (found := _read_off(op, {(atom,): 1})) is not None:
         return found
     if atom.op == "dim":

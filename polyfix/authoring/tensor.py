@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
 
 import numpy as np
 import onnx_ir as ir
 
-from polyfix import graphs
-from polyfix.facts import Dim, Fact, NodeView, Unknown
+from polyfix.facts import Dim, Fact, Facts, NodeView, Unknown
+from polyfix.ir import graphs
 
-if TYPE_CHECKING:
-    from polyfix.authoring.builder import Builder
+
+class Emitter(Protocol):
+    """What a tensor needs of the `Builder` that made it."""
+
+    facts: Facts
+
+    def __getattr__(self, op_type: str) -> Callable[..., Any]: ...
+    def emit(self, op_type: str, *inputs: Any, **settings: Any) -> Any: ...
+    def tensor(self, value: ir.Value | None) -> Tensor: ...
+    def const(self, data: Any, dtype: ir.DataType | None = None) -> Tensor: ...
+    def require(self, condition: object, reason: str) -> None: ...
+    def at_hand(self) -> Iterable[ir.Value]: ...
 
 
 def _binary(op_type: str, *, reflected: bool = False) -> Callable[[Tensor, Any], Tensor]:
@@ -27,7 +37,7 @@ class Tensor:
 
     __array_ufunc__ = None  # so that `array * tensor` comes here
 
-    def __init__(self, value: ir.Value, builder: Builder) -> None:
+    def __init__(self, value: ir.Value, builder: Emitter) -> None:
         self.value, self.builder = value, builder
 
     @property

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from polyfix import graphs
 from polyfix.compare.subject import Subject
 from polyfix.compare.tolerance import is_float
+from polyfix.ir import graphs
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from polyfix import graphs
 from polyfix.errors import PolyfixError, brief
 from polyfix.files import Draft, load_model
+from polyfix.ir import graphs
 
 _NARROW_FLOATS = {ir.DataType.BFLOAT16: "bf16", ir.DataType.FLOAT16: "fp16"}
 _QUANTIZERS = ("QuantizeLinear", "DynamicQuantizeLinear")  # one rounding that falls the other way moves a whole step

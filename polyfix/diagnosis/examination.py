@@ -12,24 +12,23 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from polyfix import graphs, profile
-from polyfix.authoring import RULES, Stage, Workspace
-from polyfix.checks import compiler, plugins
-from polyfix.checks.samples import Sampler
-from polyfix.collector import paused_collector
+from polyfix.authoring import RULES, Workspace
 from polyfix.diagnosis import survey
 from polyfix.diagnosis.reduction import Reducer
-from polyfix.engine import Rewriter
-from polyfix.engine.splice import origin
-from polyfix.errors import PolyfixError, VerificationError
+from polyfix.errors import PolyfixError
 from polyfix.files import Draft, load_model
+from polyfix.ir import graphs, provenance
+from polyfix.ir.provenance import origin
 from polyfix.job import Job
 from polyfix.options import Options
+from polyfix.process import orderly_exit, paused_collector
 from polyfix.progress import Progress
-from polyfix.report import Blocker, Check, Outcome, Report, provenance
+from polyfix.report import Blocker, Outcome, Report
 from polyfix.report.record import Diagnosis, Problem, Reproducer
-from polyfix.signals import orderly_exit
-from polyfix.targets import choose_target
+from polyfix.rewrite import schedule
+from polyfix.verify import compiler
+from polyfix.verify.comparison import VerificationError
+from polyfix.verify.samples import Sampler
 
 
 class Examination:
@@ -53,11 +52,9 @@ class Examination:
                 self._report.error = str(error)
             self._report.forget(fixed)
             with paused_collector():
-                options, model = self._options, load_model(self._source)
-                target = choose_target(options.target, no_bool=options.no_bool)
-                overview, loaded = survey.overview(model, target), plugins.loaded_plugins(target, options, Progress())
-                work = Workspace(model, target, options, profile.for_run(model, options), loaded)
-                Rewriter(work).repair_declarations()
+                model, target = load_model(self._source), self._job.target
+                overview = survey.overview(model, target)
+                work = dataclasses.replace(self._job.recipe, progress=Progress(), pictures=False).start(model).work
                 predicted = list(survey.refusals(work, model.graph))
             verdict = self._ask_compiler(work, cleanup)
             problems = list(self._problems(verdict, predicted))
@@ -75,17 +72,15 @@ class Examination:
         return self._report
 
     def _ask_compiler(self, work: Workspace, cleanup: contextlib.ExitStack) -> compiler.Verdict:
-        if reason := compiler.reason_to_skip(work):
-            return compiler.Verdict(Check("compiler", Outcome.NOT_RUN, reason))
-        if not self._report.fixes and self._job.verdict:
-            return self._job.verdict
+        if (done := self._job.verdict) and (not self._report.fixes or done.check.outcome == Outcome.NOT_RUN):
+            return done
         path = self._source
         if self._options.freeze or self._options.input_shapes:
             path = cleanup.enter_context(Draft(work.model, self._scratch / "pinned.onnx")).path
         elif not isinstance(path, Path):
             path = cleanup.enter_context(Draft(load_model(path), self._scratch / "original.onnx")).path
         self._progress.step("Trying the model as it is")
-        return compiler.confirm(work, path, Sampler(work), self._job.feeds, self._progress)
+        return self._job.target.confirm(work, path, self._job.feeds, Sampler(work), self._progress)
 
     def _problems(self, verdict: compiler.Verdict, predicted: Sequence[Blocker]) -> Iterator[Problem]:
         """A blocker counts as fixed only if the trial passed verification and left nothing at its node."""
@@ -103,7 +98,11 @@ class Examination:
             if (blocker.node, blocker.limit) in listed:
                 continue
             here = rules.get(blocker.node, {})
-            curing = [name for name in report.rules if _cures(name, blocker) and (name in here or RULES[name].stage)]
+            curing = [
+                name
+                for name in report.rules
+                if self._cures(name, blocker) and (name in here or not RULES[name].operators)
+            ]
             made = tuple(curing or here)
             is_gone = blocker.limit != "compiler" or confirmed or bool(here)
             if is_gone and not report.error and blocker.node not in stuck:
@@ -114,10 +113,14 @@ class Examination:
                 yield Problem(dataclasses.replace(blocker, declined=reasons), False)
         yield from (Problem(blocker, False) for blocker in left)
 
+    def _cures(self, rule: str, blocker: Blocker) -> bool:
+        forms = (*RULES[rule].cures, *RULES[rule].helps)
+        return any(limit.name == blocker.limit and limit.form in forms for limit in self._job.target.limits)
+
     def _misdeclared(self) -> Iterator[Blocker]:
         """Faults of the model as a whole have no limit to find them: a rule that quotes a compiler's error does."""
         for fix in self._report.fixes:
-            if (rule := RULES[fix.rule]).error and not rule.cures and rule.stage is Stage.DECLARATIONS:
+            if (rule := RULES[fix.rule]).error and rule.name in schedule.DECLARATION_PASSES:
                 cause = f'The compiler can fail on this with "{rule.error}".'
                 yield Blocker(rule.name, cause, fix.node, fix.operator, fix.detail)
 
@@ -127,7 +130,7 @@ class Examination:
         self._progress.step("Narrowing the compiler's failure")
         sampler, feeds = Sampler(work), self._job.feeds
         profiles = compiler.build_profiles(work, sampler, feeds) if feeds or not sampler.obstacle() else [{}]
-        reducer = Reducer(work, failure, self._scratch, self._progress)
+        reducer = Reducer(self._job.target, work.options, failure, self._scratch, self._progress)
         reducer.narrow(model, profiles)
         if reducer.smallest is None:
             return self._progress.step("The failure did not come back on a copy of the model, and was not narrowed")
@@ -162,10 +165,6 @@ def _split_residues(left: Sequence[Blocker], found: Sequence[Blocker]) -> tuple[
         elif (reason := f"it leaves {blocker.operator}. {blocker.cause}") not in residues[blocker.node]:
             residues[blocker.node].append(reason)
     return own, residues
-
-
-def _cures(rule: str, blocker: Blocker) -> bool:
-    return any(limit.name == blocker.limit for limit in RULES[rule].cures)
 
 
 def _is_unplaced(problem: Problem) -> bool:

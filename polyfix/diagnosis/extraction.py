@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from polyfix import graphs, profile
-from polyfix.checks.workers.tensorrt import Ranges
-from polyfix.facts import Fact, Facts, symbolic
+from polyfix.facts import Fact, Inference, symbolic
 from polyfix.facts.fact import declare
 from polyfix.files.inputs import Feed
+from polyfix.ir import graphs, profile
+from polyfix.verify.compiler import Ranges
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Extractor:
     def __init__(self, model: ir.Model, ranges: Ranges) -> None:
         self._model, self._ranges = model, ranges
         points = [{name: _point(shapes[at]) for name, (shapes, _) in ranges.items()} for at in range(3)]
-        self._general, *self._points = [Facts(model, bounds) for bounds in (None, *points)]
+        self._general, *self._points = [Inference(model, bounds) for bounds in (None, *points)]
         self._learn(list(model.graph))
 
     def _learn(self, nodes: Sequence[ir.Node]) -> None:
@@ -65,8 +65,6 @@ class Extractor:
         """The nodes of each body, or of the local function that it calls."""
         if function := self._model.functions.get(node.op_identifier()):
             nodes, _ = graphs.instantiate(function, node)
-            for inner in graphs.walk(nodes):
-                inner.name = f"{graphs.label(node)}/{graphs.label(inner)}"
             self._learn(nodes)
             return [nodes]
         return [list(body) for body in graphs.bodies(node)]

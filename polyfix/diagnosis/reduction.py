@@ -14,15 +14,17 @@ from typing import TypeVar
 
 import onnx_ir as ir
 
-from polyfix import profile
 from polyfix.authoring import Workspace
-from polyfix.checks import compiler
-from polyfix.checks.samples import Sampler
-from polyfix.checks.workers.tensorrt import Ranges
 from polyfix.diagnosis.extraction import Extractor, Part
 from polyfix.files import Draft
+from polyfix.ir import profile
+from polyfix.options import Options
 from polyfix.progress import Progress
 from polyfix.report.wording import count
+from polyfix.targets.target import Target
+from polyfix.verify import compiler
+from polyfix.verify.compiler import Ranges
+from polyfix.verify.samples import Sampler
 
 _T = TypeVar("_T")
 
@@ -60,10 +62,12 @@ class _OutOfTime(Exception):
 class Reducer:
     """`smallest` is the least part so far that fails as the whole does. The search as a whole has one time limit."""
 
-    def __init__(self, work: Workspace, failure: compiler.Verdict, scratch: Path, progress: Progress) -> None:
-        self._target, self._failure, self._scratch, self._progress = work.target, failure, scratch, progress
-        self._options = dataclasses.replace(work.options, freeze={}, value_ranges={}, data=None)
-        self._deadline = time.monotonic() + work.options.timeout
+    def __init__(
+        self, target: Target, options: Options, failure: compiler.Verdict, scratch: Path, progress: Progress
+    ) -> None:
+        self._target, self._failure, self._scratch, self._progress = target, failure, scratch, progress
+        self._options = dataclasses.replace(options, freeze={}, value_ranges={}, data=None)
+        self._deadline = time.monotonic() + options.timeout
         self.smallest: tuple[Part, compiler.Verdict] | None = None
         self.trials = 0
         self.finished = False
@@ -95,7 +99,7 @@ class Reducer:
         self._progress.beat(f"trial {self.trials}, with {count(len(part.nodes), 'node')}")
         work = Workspace(part.model, self._target, dataclasses.replace(self._options, timeout=left))
         with Draft(part.model, self._scratch / "part.onnx") as draft:
-            verdict = compiler.confirm(work, draft.path, Sampler(work), part.feeds(), Progress())
+            verdict = self._target.confirm(work, draft.path, part.feeds(), Sampler(work), Progress())
         if verdict.timed_out:
             raise _OutOfTime
         if not same_failure(self._failure, verdict):

@@ -8,14 +8,14 @@ from collections.abc import Iterable, Iterator
 import onnx
 import onnx_ir as ir
 
-from polyfix import graphs
 from polyfix.authoring import Workspace
 from polyfix.facts import NodeView
 from polyfix.facts.fact import declared_type
-from polyfix.report import Blocker, provenance
+from polyfix.ir import graphs
+from polyfix.report import Blocker
 from polyfix.report.record import Overview, Port
-from polyfix.targets import Target
-from polyfix.targets.tensorrt.opsets import opset_range
+from polyfix.rewrite.rewriter import as_blocker
+from polyfix.targets.target import Target
 
 
 def overview(model: ir.Model, target: Target) -> Overview:
@@ -32,7 +32,7 @@ def overview(model: ir.Model, target: Target) -> Overview:
 
 
 def _opset_note(model: ir.Model, target: Target) -> str:
-    opset, read = model.opset_imports.get(""), opset_range(target)
+    opset, read = model.opset_imports.get(""), target.opsets
     if read.stop > onnx.defs.onnx_opset_version():
         note = f"No range of opsets is recorded for {target}, so each operator is judged by itself."
     else:
@@ -45,7 +45,7 @@ def _opset_note(model: ir.Model, target: Target) -> str:
 
 def old_opset(model: ir.Model, target: Target) -> Blocker | None:
     """A newer opset than the target's stops no parser by itself."""
-    opset, oldest = model.opset_imports.get("", 0), opset_range(target)[0]
+    opset, oldest = model.opset_imports.get("", 0), target.opsets[0]
     if not 0 < opset < oldest:
         return None
     cause, advice = f"{target} reads opsets from {oldest} on.", f"Export with opset {oldest} or later."
@@ -70,16 +70,10 @@ def refusals(work: Workspace, nodes: Iterable[ir.Node]) -> Iterator[Blocker]:
     work.facts.learn_all(nodes)
     for node in graphs.walk(nodes):
         view, function = NodeView(node, work.facts), work.model.functions.get(node.op_identifier())
-        if work.plugins.match(node, is_call=function is not None):
+        if work.target.plugins.serves(node, is_call=function is not None):
             continue
-        for refusal in work.limits.refusals(view):
-            limit, finding = refusal.limit, refusal.finding
-            where = graphs.label(node), view.operator, finding.detail
-            advice, source = finding.advice or limit.advice, provenance.source(node)
-            yield Blocker(limit.name, limit.cause, *where, advice, misread=limit.misread, source=source)
+        yield from (as_blocker(refusal, node) for refusal in work.target.refusals(view))
         if node.domain and function:
             body, _ = graphs.instantiate(function, node)
-            for inner in graphs.walk(body):
-                inner.name = f"{graphs.label(node)}/{graphs.label(inner)}"
             yield from refusals(work, body)
             graphs.detach(body)

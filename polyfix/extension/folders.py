@@ -18,7 +18,7 @@ from polygraphy.logger import G_LOGGER
 from tqdm import tqdm
 
 from polyfix.diagnosis import Examination
-from polyfix.errors import PolyfixError, VerificationError, brief
+from polyfix.errors import PolyfixError, brief
 from polyfix.extension.arguments import FixArgs, load_scripts
 from polyfix.extension.outputs import EXIT_STATUSES, REPRODUCER_SUFFIX, ModelTool, OutputArgs
 from polyfix.files.inputs import files_named
@@ -29,6 +29,7 @@ from polyfix.report import Report
 from polyfix.report.saving import ReportFiles
 from polyfix.report.terminal import table
 from polyfix.report.wording import status
+from polyfix.verify.comparison import VerificationError
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from polygraphy.tools.base import Tool
 
 import polyfix
 from polyfix.extension.arguments import FixArgs, ShapeArgs, data_options
-from polyfix.signals import orderly_exit
+from polyfix.process import orderly_exit
 
 if TYPE_CHECKING:
     from polyfix.report import Report

@@ -13,8 +13,8 @@ from pathlib import Path
 from polygraphy.logger import G_LOGGER
 
 import polyfix
-from polyfix.collector import paused_collector
 from polyfix.extension.outputs import ModelTool, OutputArgs, plain_errors, show
+from polyfix.process import paused_collector
 
 
 class Sanitize(ModelTool):

@@ -12,11 +12,11 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from polyfix import graphs
 from polyfix.facts import symbolic
 from polyfix.facts.fact import Fact, bare, declared_type, either
 from polyfix.facts.symbolic import MAX_INPUT_DIM, Dim, Sym, unknown_dim
 from polyfix.facts.view import NodeView, normal_axis
+from polyfix.ir import graphs
 
 # Each trial of a loop's shapes runs through its inner loops again, so deep nests get no trials.
 _MAX_NESTED_TRIALS = 4

@@ -12,9 +12,9 @@ import onnx
 import onnx_ir as ir
 
 from polyfix.facts.fact import Fact
-from polyfix.facts.schemas import QUANTIZING_OPERATORS, RANDOM_OPERATORS
 from polyfix.facts.standard import standalone
 from polyfix.facts.view import NodeView
+from polyfix.ir.traits import QUANTIZING_OPERATORS, RANDOM_OPERATORS
 
 # No input or output of an evaluated node has more elements than this.
 MAX_EVALUATED_ELEMENTS = 2**22

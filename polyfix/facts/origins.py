@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from polyfix import graphs
 from polyfix.facts import symbolic
 from polyfix.facts.fact import MAX_ELEMENTS
-from polyfix.facts.store import Facts
+from polyfix.facts.view import Facts
+from polyfix.ir import graphs
 
 _MAX_STEPS = 500
 

@@ -14,8 +14,7 @@ import onnx_ir as ir
 
 from polyfix.facts import symbolic
 from polyfix.facts.fact import INTEGER_RANGES, Fact, Unknown
-from polyfix.facts.store import Facts
-from polyfix.facts.view import NodeView
+from polyfix.facts.view import Facts, NodeView
 
 ANY_FINITE = 1e150
 _UNBOUNDED = 1e100

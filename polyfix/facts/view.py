@@ -1,19 +1,80 @@
-"""A node seen through the facts, the same in every opset."""
+"""The table of a model's facts, and a node as seen through them, which is the same in every opset."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+import abc
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from polyfix import graphs
-from polyfix.facts import schemas
-from polyfix.facts.fact import Fact, Unknown
+from polyfix.facts.fact import Fact, Unknown, declared_type
+from polyfix.ir import graphs, schemas
 
-if TYPE_CHECKING:
-    from polyfix.facts.store import Facts
+
+class Facts(abc.ABC):
+    """`facts[value]` is what is proven of a value. It is learned when it is first asked for; `Inference` says how.
+
+    `spans` are the least and the greatest value of inputs, by name. `ranges.range_of` starts from them.
+    """
+
+    def __init__(self, model: ir.Model, inputs: dict[ir.Value, Fact], spans: Mapping[str, tuple[float, float]]) -> None:
+        self.model, self.opsets, self.spans = model, model.opset_imports, spans
+        self.nested_trials = 0
+        self._known = inputs
+        self.has_dynamic_inputs = any(fact.size is None for fact in inputs.values())
+
+    def __getitem__(self, value: ir.Value) -> Fact:
+        try:
+            return self._known[value]
+        except KeyError:
+            self._catch_up(value)
+            return self._known[value]
+
+    get = __getitem__
+
+    def __setitem__(self, value: ir.Value, fact: Fact) -> None:
+        self._known[value] = fact
+
+    def types(self) -> set[ir.DataType | None]:
+        """The element types met so far. It is far quicker than a walk over the model."""
+        return {fact.dtype for fact in self._known.values()}
+
+    def _catch_up(self, wanted: ir.Value) -> None:
+        pending = [wanted]
+        while pending:
+            value = pending[-1]
+            if value in self._known:
+                pending.pop()
+            elif (producer := value.producer()) is None:
+                is_weight = value.const_value is not None and not value.is_graph_input()
+                self._known[value] = Fact.of_tensor(value.const_value) if is_weight else declared_type(value)  # type: ignore[arg-type]
+            elif missing := [source for source in producer.inputs if source and source not in self._known]:
+                pending += missing
+            else:
+                self.learn(NodeView(producer, self))
+
+    def learn_all(self, nodes: Iterable[ir.Node]) -> None:
+        for node in nodes:
+            self.learn(NodeView(node, self))
+
+    @abc.abstractmethod
+    def learn(self, view: NodeView, visit: Callable[[ir.Graph], None] | None = None) -> None:
+        """Learn a node's outputs. `visit` takes the place of `learn_all` on each of its bodies."""
+
+    @abc.abstractmethod
+    def predict(self, view: NodeView) -> list[Fact]:
+        """The outputs of a node without bodies, given the view's inputs. Nothing is stored."""
+
+    @contextlib.contextmanager
+    def trial(self) -> Iterator[None]:
+        self.nested_trials += 1
+        try:
+            yield
+        finally:
+            self.nested_trials -= 1
 
 
 class NodeView:
@@ -77,6 +138,18 @@ class NodeView:
     def formulas(self, name: str) -> list[Any] | None:
         """Like `ints`, for numbers that need not be constant."""
         return self.ints(name) if (fact := self.input(name)) is None else fact.items()
+
+    def producer(self, which: int | str, *operators: str) -> NodeView | None:
+        """The node that gives this input, if it is one of these operators."""
+        node = None if (value := self.input_value(which)) is None else value.producer()
+        return NodeView(node, self.facts) if node is not None and graphs.operator(node) in operators else None
+
+    def has_inputs_after(self, count: int) -> bool:
+        return any(fact is not None for fact in self.inputs[count:])
+
+    def gives_model_output(self) -> bool:
+        result = self.node.outputs[0]
+        return result.is_graph_output() and result.graph is self.facts.model.graph
 
     def uses_output(self, index: int) -> bool:
         return index < len(self.node.outputs) and graphs.is_used(self.node.outputs[index])

@@ -12,9 +12,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from polyfix import profile
 from polyfix.errors import PolyfixError, brief
 from polyfix.files.input_list import read_input_list, read_raw
+from polyfix.ir import profile
 
 Feed: TypeAlias = dict[str, Any]
 Inputs: TypeAlias = Mapping[str, ir.Value]

@@ -10,10 +10,10 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-from polyfix import graphs
 from polyfix.errors import PolyfixError, brief
 from polyfix.files import external, structure
 from polyfix.files.save import check_spelling, tensors
+from polyfix.ir import graphs
 
 # onnx-ir logs each defect that it reads past; the checker then reports them properly.
 logging.getLogger("onnx_ir").addHandler(logging.NullHandler())

@@ -17,8 +17,8 @@ from typing import BinaryIO, Self
 
 import onnx_ir as ir
 
-from polyfix import graphs
 from polyfix.errors import PolyfixError
+from polyfix.ir import graphs
 from polyfix.progress import Progress
 
 _MAX_EMBEDDED_TOTAL = 2**31 - 2**28

@@ -6,21 +6,14 @@ import onnx_ir as ir
 
 from polyfix.authoring import Site, Tensor, rule
 from polyfix.facts.evaluate import MAX_EVALUATED_ELEMENTS
-from polyfix.facts.operators.layout import unit_axes
-from polyfix.targets import ANY
-from polyfix.targets.tensorrt.initializers import (
-    computed_inputs,
-    input_must_be_constant,
-    input_must_be_initializer,
-    squeeze_keeps_dynamic_axes,
-    squeeze_without_axes,
-)
+from polyfix.forms.form import ANY
+from polyfix.forms.initializers import computed_inputs, computed_setting, run_time_setting
 
 MAX_FOLDED_ELEMENTS = 1024
 _BYTES = (ir.DataType.INT8, ir.DataType.UINT8)
 
 
-@rule(ANY, tidying=True, order=-100)
+@rule(ANY, tidying=True)
 def fold_constants(op: Site) -> list[Tensor] | None:
     """Replaces a node by its result where that is provable, as in Shape/Gather/Concat chains over static dimensions.
 
@@ -36,7 +29,7 @@ def fold_constants(op: Site) -> list[Tensor] | None:
     return [op.const(fact.value) for fact in facts]
 
 
-@rule(ANY, cures=[input_must_be_initializer, input_must_be_constant])
+@rule(ANY, cures=[computed_setting, run_time_setting])
 def make_initializer(op: Site) -> list[Tensor]:
     """Stores an input that must be an initializer, where its value is provable. At most 4,194,304 elements."""
     values = {}
@@ -45,10 +38,3 @@ def make_initializer(op: Site) -> list[Tensor]:
         op.require(tensor.constant.size <= MAX_EVALUATED_ELEMENTS, f"`{name}` is too large to store")
         values[name] = op.const(tensor.constant)
     return op.same(**values)
-
-
-@rule("Squeeze", cures=[squeeze_without_axes, squeeze_keeps_dynamic_axes])
-def name_squeeze_axes(op: Site, x: Tensor) -> Tensor:
-    """Gives Squeeze its axes, where each dimension is provably 1 or provably not."""
-    axes = unit_axes(x.fact)
-    return op.Squeeze(x, axes=axes) if axes else x

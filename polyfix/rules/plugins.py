@@ -12,18 +12,12 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from polyfix.authoring import NeedsOpset, Site, Tensor, rule
-from polyfix.targets.plugins import HOW_TO_LOAD, PLUGINS_OVER_FUNCTIONS, Plugin
-from polyfix.targets.tensorrt.modes import (
-    scatter_beyond_plugin,
-    scatter_reduction,
-    scatter_reduction_ignored,
-    top_k_too_large,
-)
-from polyfix.targets.tensorrt.operators import missing_operator
+from polyfix.authoring import Need, NeedsOpset, Site, Tensor, rule
+from polyfix.forms.indexing import scatter_mean_or_narrow, scatter_reduction
+from polyfix.forms.operators import missing_operator
+from polyfix.forms.reductions import top_k_too_large
 
 DOMAIN = "polyfix"
-_LAST = 10_000
 _OLDEST_OPSET = 11
 _T = ir.DataType
 _FLOATS = (_T.FLOAT, _T.FLOAT16, _T.BFLOAT16)
@@ -54,19 +48,21 @@ _FUNCTIONS = {
         y = ScatterElements <axis: int = @axis, reduction: string = @reduction> (data, indices, updates)
     }""",
 }
+_PLUGINS = (
+    Need(lambda target: target.plugins.exist),
+    Need(lambda target: target.plugins.replace_functions, "the plugin needs TensorRT 10.7 or TensorRT-RTX 1.7"),
+)
 
 
-def _plugin(op: Site, data: Tensor, types: tuple[ir.DataType, ...]) -> str | None:
-    """The name of the plugin for this node; None while a rewrite may still serve it, and for the HTP."""
-    if op.target.within("qnn"):
-        return None
+def _plugin(op: Site, data: Tensor, types: tuple[ir.DataType, ...]) -> str:
+    """The name of the plugin for this node. Declines if that cannot serve it."""
     name = f"Polyfix{op.node.op_type}"
-    op.require(op.target.within(PLUGINS_OVER_FUNCTIONS), f"the plugin {name} needs TensorRT 10.7 or TensorRT-RTX 1.7")
     op.require(data.dtype in types, f"the plugin {name} takes no {data.dtype.name} data")
-    op.require(Plugin(name) in op.work.plugins.loaded, f"the plugin {name} would serve. {HOW_TO_LOAD}")
+    if reason := op.target.plugins.why_not_loaded(name):
+        op.decline(reason)
     if op.work.opset < _OLDEST_OPSET:
         raise NeedsOpset(f"the function behind {name}", _OLDEST_OPSET)
-    return name if op.work.rewrites_exhausted else None
+    return name
 
 
 def _call(op: Site, name: str, *inputs: Any, **attributes: Any) -> list[Tensor]:
@@ -81,7 +77,7 @@ def _call(op: Site, name: str, *inputs: Any, **attributes: Any) -> list[Tensor]:
     return op.emit(name, *inputs, domain=DOMAIN, outputs=len(function.outputs), plugin_namespace="", **attributes)
 
 
-@rule("NonMaxSuppression", cures=missing_operator, order=_LAST)
+@rule("NonMaxSuppression", cures=missing_operator, needs=_PLUGINS)
 def nms_plugin(
     op: Site,
     boxes: Tensor,
@@ -91,51 +87,44 @@ def nms_plugin(
     score: Tensor | None,
     *,
     center_point_box: int,
-) -> Tensor | None:
+) -> Tensor:
     """Hands NonMaxSuppression to the plugin PolyfixNonMaxSuppression, where no rewrite is within budget.
 
     Needs `--plugins`. Unless the limit of boxes per class is a constant, the output has room for every box.
     """
-    if (name := _plugin(op, boxes, _FLOATS)) is None:
-        return None
+    name = _plugin(op, boxes, _FLOATS)
     most = op.const([0]) if most is None else most
     bound = None if most.fact.value is None else int(np.clip(most.constant.item(), 0, np.iinfo(np.int32).max))
     thresholds = [op.const([0.0]) if iou is None else iou, *([] if score is None else [score])]
-    return _call(op, name, boxes, scores, most, *thresholds, center_point_box=center_point_box, max_output_bound=bound)[
-        0
-    ]
+    settings = {"center_point_box": center_point_box, "max_output_bound": bound}
+    return _call(op, name, boxes, scores, most, *thresholds, **settings)[0]
 
 
-@rule("Unique", cures=missing_operator, order=_LAST)
-def unique_plugin(op: Site, x: Tensor, *, axis: int | None, sorted: int) -> list[Tensor] | None:
+@rule("Unique", cures=missing_operator, needs=_PLUGINS)
+def unique_plugin(op: Site, x: Tensor, *, axis: int | None, sorted: int) -> list[Tensor]:
     """Hands Unique to the plugin PolyfixUnique, where no rewrite is within budget. Needs `--plugins`."""
     name = _plugin(op, x, (*_NUMBERS, _T.BOOL))
-    return None if name is None else _call(op, name, x, axis=axis, sorted=sorted)[:4]
+    return _call(op, name, x, axis=axis, sorted=sorted)[:4]
 
 
-@rule("TopK", cures=top_k_too_large, order=_LAST)
-def top_k_plugin(op: Site, x: Tensor, k: Tensor, *, axis: int, largest: int = 1) -> list[Tensor] | None:
+@rule("TopK", cures=top_k_too_large, needs=_PLUGINS)
+def top_k_plugin(op: Site, x: Tensor, k: Tensor, *, axis: int, largest: int = 1) -> list[Tensor]:
     """Hands TopK to the plugin PolyfixTopK, where no rewrite is within budget. Needs `--plugins`."""
-    if (name := _plugin(op, x, _NUMBERS)) is None:
-        return None
+    name = _plugin(op, x, _NUMBERS)
     return _call(op, name, x, k, axis=axis, largest=largest, tensorrt_plugin_shape_input_indices=[1])
 
 
 @rule(
     "ScatterND",
     "ScatterElements",
-    cures=[scatter_reduction, scatter_reduction_ignored, scatter_beyond_plugin],
-    order=_LAST,
+    cures=[scatter_reduction, scatter_mean_or_narrow],
+    needs=_PLUGINS,
 )
-def scatter_plugin(op: Site, data: Tensor, indices: Tensor, updates: Tensor, *, reduction: str) -> list[Tensor] | None:
+def scatter_plugin(op: Site, data: Tensor, indices: Tensor, updates: Tensor, *, reduction: str) -> list[Tensor]:
     """Hands a reducing scatter to PolyfixScatterND or PolyfixScatterElements, where no rewrite is within budget.
 
     Needs `--plugins`. Floating-point updates of one element are combined in any order.
     """
     op.require(reduction in ("add", "mul", "max", "min"), f"no plugin has the reduction `{reduction}`")
     name = _plugin(op, data, _NUMBERS)
-    return (
-        None
-        if name is None
-        else _call(op, name, data, indices, updates, axis=op.view.attr("axis"), reduction=reduction)
-    )
+    return _call(op, name, data, indices, updates, axis=op.view.attr("axis"), reduction=reduction)

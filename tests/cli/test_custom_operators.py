@@ -7,11 +7,11 @@ from command import sanitize, saved
 from harness import parse
 
 import polyfix
-from polyfix import custom
 from polyfix.facts.transfer import TRANSFERS
 from polyfix.files import load_model
-from polyfix.targets import choose_target
-from polyfix.targets.plugins import Plugin, Plugins
+from polyfix.targets.catalog import choose_target
+from polyfix.targets.tensorrt.plugins import Plugin, Registry
+from polyfix.verify import own_operators
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "custom_operator.py"
 MODEL = """<ir_version: 10, opset_import: ["": 18, "acme": 1]>
@@ -27,7 +27,7 @@ main (float[B,2,T] x) => (float[B,T] y) <int64[1] one = {1}> {
 @pytest.fixture(autouse=True)
 def forget_operators():
     yield
-    custom.NUMPY_OPERATORS.clear()
+    own_operators.NUMPY_OPERATORS.clear()
     TRANSFERS.pop("acme::Halve", None)
 
 
@@ -67,7 +67,7 @@ def test_a_standard_operator_cannot_be_redefined():
     ],
 )
 def test_a_plugin_matches_by_name_version_and_namespace(target, loaded, matches):
-    node, plugins = load_model(parse(MODEL)).graph[0], Plugins(choose_target(target), [loaded])
+    node, plugins = load_model(parse(MODEL)).graph[0], Registry(choose_target(target), [loaded])
     assert (plugins.match(node) == loaded) is matches
     assert matches or f"what is loaded is {loaded}" in plugins.why_not(node)
 
@@ -85,6 +85,6 @@ def test_a_plugin_matches_by_name_version_and_namespace(target, loaded, matches)
 )
 def test_when_a_plugin_takes_precedence(target, marked, over_function, over_standard):
     attributes = [ir.AttrString("plugin_namespace", "")] * marked
-    plugins = Plugins(choose_target(target), [Plugin("Halve"), Plugin("Relu")])
+    plugins = Registry(choose_target(target), [Plugin("Halve"), Plugin("Relu")])
     assert bool(plugins.match(ir.Node("acme", "Halve", [], attributes), is_call=True)) is over_function
     assert bool(plugins.match(ir.Node("acme", "Relu", [], attributes))) is over_standard

@@ -76,11 +76,11 @@ def test_weights_that_another_model_may_read_are_kept(tmp_path, name, is_our_out
 
 
 STALLING = """
-import pathlib, time, polyfix.checks.compiler
+import pathlib, time, polyfix.targets.target
 def stall(*_):
     pathlib.Path({flag!r}).touch()
     time.sleep(100)
-polyfix.checks.compiler.confirm = stall
+polyfix.targets.target.Target.confirm = stall
 """
 
 

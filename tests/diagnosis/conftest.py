@@ -1,22 +1,26 @@
 import pytest
 
 from polyfix.authoring import RULES
-from polyfix.engine import selection  # noqa: F401 (registers the stock rules)
-from polyfix.targets import LIMITS
-
-
-def _restored(table):
-    stock = dict(table)
-    yield table
-    table.clear()
-    table.update(stock)
+from polyfix.rewrite import selection  # noqa: F401 (registers the stock rules)
+from polyfix.targets.target import OWN_LIMITS
+from polyfix.targets.tensorrt.target import TensorRT
 
 
 @pytest.fixture
 def own_rules():
-    yield from _restored(RULES)
+    stock = dict(RULES)
+    yield RULES
+    RULES.clear()
+    RULES.update(stock)
 
 
 @pytest.fixture
 def own_limits():
-    yield from _restored(LIMITS)
+    yield
+    OWN_LIMITS.clear()
+
+
+@pytest.fixture
+def no_tables(monkeypatch):
+    """TensorRT as polyfix would know it with no limit on record."""
+    monkeypatch.setattr(TensorRT, "table", [])

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 import polyfix
 from polyfix.authoring import RULES
-from polyfix.checks.compiler import Verdict
 from polyfix.diagnosis.extraction import Extractor
 from polyfix.diagnosis.reduction import minimize, same_failure
 from polyfix.files import Draft, load_model
 from polyfix.report import Blocker, Check, Outcome
+from polyfix.verify.compiler import Verdict
 
 HALF = "float16[batch,2,8,16]"
 PROFILE = {"x": [[1, 2, 8, 16], [2, 2, 8, 16], [3, 2, 8, 16]]}
@@ -42,8 +42,7 @@ def test_a_crash_among_200_nodes_is_narrowed_to_its_node(tmp_path):
     assert "crashed" in again.diagnosis.compiler.detail
 
 
-def test_a_crash_that_no_table_knows_is_found_inside_a_function(own_limits):
-    own_limits.clear()
+def test_a_crash_that_no_table_knows_is_found_inside_a_function(no_tables):
     text = f"""<ir_version: 11, opset_import: ["": 23, "local": 1]> main {chain(2, "local.Block(#)")}
     <domain: "local", opset_import: ["": 23]> Block (i) => (o) {{ a = Tanh(i) [attend] o = Attention(a, a, a) }}"""
     diagnosis = polyfix.diagnose(parse(text), target="trt-rtx", profile=PROFILE, verify=False).diagnosis

@@ -7,7 +7,7 @@ import onnx
 from facts.soundness import Witness
 from onnx.backend.test.loader import load_model_tests
 
-from polyfix.facts import Facts
+from polyfix.facts import Inference
 from polyfix.files import load_model
 
 
@@ -26,7 +26,7 @@ def refutation(test, dynamic):
     for dim in (dim for port in model.graph.input for dim in port.type.tensor_type.shape.dim if dynamic):
         dim.dim_param = "D"
     loaded, witness = load_model(model), Witness(feed)
-    facts = Facts(loaded)
+    facts = Inference(loaded)
     try:
         for value, expected in zip(loaded.graph.outputs, outputs, strict=True):
             witness.check(value.name, facts[value], as_array(expected))

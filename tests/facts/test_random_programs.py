@@ -8,9 +8,9 @@ from facts.programs import INPUTS, random_program
 from facts.soundness import Witness
 from harness import assert_same_outputs, rewrite, runner
 
-from polyfix.facts import Facts
+from polyfix.facts import Inference
 from polyfix.files import load_model
-from polyfix.profile import Bounds
+from polyfix.ir.profile import Bounds
 
 SEEDS = range(int(os.environ.get("POLYFIX_TEST_PROGRAMS", 60)))
 
@@ -32,7 +32,7 @@ def test_facts_hold_in_every_run(seed):
         runs = list(real_runs(program, least))
         shapes = {name: np.array([feed[name].shape for feed, _ in runs]) for name in INPUTS}
         bounds = {name: Bounds(tuple(s.min(0).tolist()), tuple(s.max(0).tolist())) for name, s in shapes.items()}
-        facts = Facts(model, bounds if least else None)
+        facts = Inference(model, bounds if least else None)
         facts.learn_all(model.graph)
         for feed, outputs in runs:
             witness = Witness(feed)

@@ -6,9 +6,9 @@ from harness import parse, runner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from polyfix.facts import Facts
+from polyfix.facts import Inference
 from polyfix.facts.ranges import ANY_FINITE, range_of
-from polyfix.profile import Bounds
+from polyfix.ir.profile import Bounds
 
 UNARY = "Abs Ceil Cos Erf Exp Floor Log Neg Reciprocal Relu Round Sigmoid Sign Sin Softmax Softplus Sqrt Tanh"
 OPERATORS = {
@@ -34,7 +34,7 @@ def test_values_stay_within_their_bounds(dtype, seed):
     model = parse(f"""({dtype}[2,2] x) => ({", ".join(f"{dtype}[2,2] v{i}" for i in range(8))})
         <{dtype} low = {{-3}}, {dtype} high = {{4}}, {dtype}[2,2] k = {{{",".join(rng.choice(CONSTANTS[dtype], 4))}}}>
         {{ {" ".join(lines)} }}""")
-    facts, run = Facts(ir.from_proto(model)), runner(model)
+    facts, run = Inference(ir.from_proto(model)), runner(model)
     for x in rng.choice([-9, -3, -1, 0, 0.5, 1, 9], (5, 2, 2)):
         for value, array in zip(facts.model.graph.outputs, run({"x": x}), strict=True):
             found = range_of(value, facts)
@@ -52,6 +52,6 @@ def test_bounds_come_from_stated_spans_tables_sizes_and_the_profile():
         => (float[B,4] e, int64[B] a, int64[B] b, int64[B] c, int64[B] d) <int64 zero = {0}, int64 one = {1}> {
         e = Gather(table, ids)  a = Add(ids, one)  b = Mul(n, n)  c = ArgMax<axis=1, keepdims=0>(x)
         s = Size(n)  d = Range(zero, s, one) }""")
-    facts = Facts(ir.from_proto(model), {"n": Bounds((1,), (8,)), "x": Bounds((1, 9), (8, 9))}, {"n": (0, 1000)})
+    facts = Inference(ir.from_proto(model), {"n": Bounds((1,), (8,)), "x": Bounds((1, 9), (8, 9))}, {"n": (0, 1000)})
     found = [range_of(value, facts) for value in facts.model.graph.outputs[1:]]
     assert [(each.lo, each.hi) for each in found] == [(-49, 50), (0, 10**6), (0, 9), (0, 8)]

@@ -1,24 +1,24 @@
 """Runs the FP16 conversion in this process, and checks what must hold for every model."""
 
-import tempfile
+import contextlib
+import functools
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx_ir as ir
-from harness import parse, prepare, rtx_errors, runner
+from harness import parse, rtx_errors, runner
 
-from polyfix.checks.samples import Sampler
-from polyfix.checks.verify import Runnable, Verifier
-from polyfix.checks.workers import runtime
-from polyfix.files import Draft
-from polyfix.fp16 import conversion
-from polyfix.fp16.rounding import rounded
-from polyfix.fp16.trials import Trials
-from polyfix.narrowing import review
+from polyfix.files import Draft, load_model
+from polyfix.options import Options
 from polyfix.progress import Progress
-from polyfix.values.domain import Domain
+from polyfix.report import Report
+from polyfix.rewrite.recipe import Recipe
+from polyfix.targets.catalog import choose_target
+from polyfix.verify import cpu_worker
+from polyfix.verify.fp16.bench import Fp16Bench
+from polyfix.verify.fp16.rounding import rounded
+from polyfix.verify.original import Original
 
 
 class InProcess:
@@ -27,7 +27,7 @@ class InProcess:
     is_running = True
 
     def call(self, function, *arguments):
-        return getattr(runtime, function)(*arguments)
+        return getattr(cpu_worker, function)(*arguments)
 
 
 def with_weights(text, opset=18, **scales):
@@ -43,17 +43,24 @@ def with_weights(text, opset=18, **scales):
 class Halved:
     original: onnx.ModelProto
     model: onnx.ModelProto
-    done: conversion.Conversion
-    rules: set
+    report: Report
     trials: int
     build: object
 
     @property
     def reasons(self):
-        return {kept.node: kept.reason for kept in self.done.kept}
+        return {kept.node: kept.reason for kept in self.report.kept_in_fp32}
+
+    @property
+    def fix(self):
+        return next((fix for fix in self.report.fixes if fix.rule == "convert-to-fp16"), None)
+
+    @property
+    def check(self):
+        return self.report.checks[-1]
 
     def count(self, op_type):
-        return sum(node.op_type == op_type for node in self.done.model.graph.all_nodes())
+        return sum(node.op_type == op_type for node in ir.from_proto(self.model).graph.all_nodes())
 
     def error(self, feed):
         """The worst relative error of any output, with each FP16 tensor rounded."""
@@ -66,22 +73,24 @@ def run_rounded(proto, feed):
 
 
 def _once(proto, options):
-    rewriter = prepare(proto, fp16=True, **options)
-    work, sampler = rewriter.work, Sampler(rewriter.work)
-    domain = Domain(work, sampler, review.expected(work))
-    rewriter.rewrite()
-    with tempfile.TemporaryDirectory() as folder, Draft(work.model, Path(folder, "model.onnx")) as draft:
-        verifier, runnable = Verifier(work, sampler, InProcess()), Runnable.of(work.model, draft.path)
-        verifier.run_original(runnable, lambda: runnable)
-        trials = Trials(verifier, Path(folder), Progress())
-        done = conversion.convert(work, domain, trials, Progress())
-    model, feeds = ir.to_proto(done.model), [run.feed for run in verifier.runs]
-    rules = {fix.rule for fix in rewriter.journal.fixes}
-    return Halved(proto, model, done, rules, trials.count, lambda: rtx_errors(model, work, sampler, feeds)), feeds
+    options = Options(**{"target": "trt-rtx", **options}, fp16=True)
+    recipe = Recipe(proto, choose_target(options.target, no_bool=options.no_bool), options, Progress())
+    with contextlib.ExitStack() as cleanup:
+        original, rewriter = Original(recipe, model := load_model(proto), cleanup), recipe.start(model)
+        original.runtime, work, report = InProcess(), rewriter.work, Report("")
+        original.run(work)
+        rewriter.rewrite()
+        draft = cleanup.enter_context(Draft(work.model, original.scratch / "model.onnx"))
+        rewriter.run_measured_passes(bench := Fp16Bench(original, work, draft.path, report))
+        rewriter.fill_in(report)
+        bench.conclude()
+    fixed, feeds = ir.to_proto(work.model), [run.feed for run in original.verifier.runs]
+    build = functools.partial(rtx_errors, fixed, work, original.sampler, feeds)
+    return Halved(proto, fixed, report, bench.trials.count, build), feeds
 
 
 def _reasons(result):
-    return {kept.reason for kept in result.done.kept if not kept.operator.startswith("Cast")}
+    return {kept.reason for kept in result.report.kept_in_fp32 if not kept.operator.startswith("Cast")}
 
 
 def halve(proto, **options):
@@ -96,7 +105,7 @@ def halve(proto, **options):
         ]
     runner(first.model)(feeds[0])
     second, _ = _once(first.model, options)
-    assert (second.rules, second.done.fix) == (set(), None), (second.rules, second.done.fix)
+    assert second.report.fixes == [], second.report.fixes
     assert second.model == first.model
     assert _reasons(second) == _reasons(first)
     return first

@@ -8,10 +8,10 @@ import scopes
 from fp16.halving import halve, run_rounded, with_weights
 from harness import parse, runner
 
-from polyfix.checks.sameness import agreement
-from polyfix.fp16 import conversion
-from polyfix.fp16.trials import BOUND
-from polyfix.fp16.units import Reason
+from polyfix.passes.fp16 import convert
+from polyfix.passes.fp16.units import Reason
+from polyfix.verify.fp16.trials import BOUND
+from polyfix.verify.sameness import agreement
 
 RNG = np.random.default_rng(0)
 
@@ -45,7 +45,7 @@ def test_a_written_out_norm_survives_larger_data_than_was_measured(scope):
     text = f"(float[4,8] x) => (float[4,8] y) <{NORM_CONSTANTS}> {{ a = MatMul(x, v) {NORM} y = MatMul(b, w) }}"
     result = halve(scopes.WRAPPERS[scope](with_weights(text, v=0.4, w=0.4)))
     assert [*result.reasons.values()].count(Reason.NORM) == 7
-    assert "MatMul" not in {kept.operator for kept in result.done.kept}
+    assert "MatMul" not in {kept.operator for kept in result.report.kept_in_fp32}
     assert result.error(rows(4, 900) | {scopes.SWITCH: np.array(True)}) < 3e-3
     assert scope == "scan" or result.build() == []  # TensorRT-RTX refuses this Scan in FP32 too
 
@@ -201,10 +201,10 @@ def test_lost_accuracy_moves_only_the_nodes_at_fault_to_fp32():
 
 
 def test_a_search_that_is_cut_short_ends_on_a_model_that_passed(monkeypatch):
-    monkeypatch.setattr(conversion, "MAX_TRIALS", 4)
+    monkeypatch.setattr(convert, "MAX_TRIALS", 4)
     result = between(CANCELLING, CANCELLING_CONSTANTS)
     assert result.trials == 4
-    assert any("search ended" in kept.detail for kept in result.done.kept)
+    assert any("search ended" in kept.detail for kept in result.report.kept_in_fp32)
     assert result.error(rows(3)) < 3e-3
 
 

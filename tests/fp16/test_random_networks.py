@@ -9,8 +9,8 @@ import scopes
 from fp16.halving import halve, run_rounded, with_weights
 from harness import prepare, runner
 
-from polyfix.fp16.cut import half_units
-from polyfix.fp16.units import Layout
+from polyfix.passes.fp16.placement import half_units
+from polyfix.passes.fp16.units import Layout
 
 SEEDS = range(int(os.environ.get("POLYFIX_TEST_PROGRAMS", 25)))
 CONSTANTS = """float large = {70000}, float small = {1e-7}, float lowest = {-3.4e38}, float half = {0.5},

@@ -3,8 +3,8 @@ import onnx_ir as ir
 import pytest
 from harness import Case, htp_errors, parse, rewrite, rule_tests, runner
 
-from polyfix.narrowing.twins import Twins
-from polyfix.values.kinds import Narrowing
+from polyfix.verify.narrowing.twins import Twins
+from polyfix.verify.values.kinds import Narrowing
 
 HASH = """(int64[6] a, int64[6] b) => (int64[6] y) <int64 k = {{{k}}}, int64 n = {{{n}}}>
     {{ {body}  y = Mod(h, n) }}"""

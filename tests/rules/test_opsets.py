@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rules.drawn import assert_fixed, examples
 
-from polyfix.rules.opsets import move_to
+from polyfix.passes.opsets import move_to
 
 X = "(float[B,2,4,4] x) => (float[?,?,?,?] y)"
 

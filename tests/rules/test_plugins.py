@@ -5,8 +5,8 @@ import pytest
 import scopes
 from harness import assert_same_outputs, parse, prepare, rewrite, sample_feeds
 
-from polyfix.checks.workers.tensorrt import OUR_PLUGINS
-from polyfix.targets.plugins import Plugin
+from polyfix.targets.tensorrt.plugins import Plugin
+from polyfix.targets.tensorrt.worker import OUR_PLUGINS
 
 LOADED = [Plugin(name) for name in OUR_PLUGINS]
 NMS = "(float[1,3000,4] boxes, float[1,50,3000] scores) => (int64[?,3] y)"

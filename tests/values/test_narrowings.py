@@ -11,7 +11,7 @@ from harness import htp_errors, parse, runner
 from onnx import TensorProto
 
 import polyfix
-from polyfix.checks.verify import Verifier
+from polyfix.verify.runs import Verifier
 
 AGE = "(double[N] now, double[N] then) => (float[N] age) { [gap] d = Sub(now, then) age = Cast<to=1>(d) }"
 SCALED = "(int64[4] {0}) => (int64[4] y) <int64 k = {{100000}}> {{ a = Abs({0}) [times] b = Mul(a, k) y = Div(b, k) }}"

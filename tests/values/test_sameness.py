@@ -8,7 +8,7 @@ from harness import parse
 
 import polyfix
 from polyfix.authoring import RULES, Grade, rule
-from polyfix.checks.sameness import Bound, agreement
+from polyfix.verify.sameness import Bound, agreement
 
 FLOAT_FAULTS = {
     "zeroed": lambda op, x: x * 0,

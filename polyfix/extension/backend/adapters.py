@@ -15,7 +15,7 @@ from polygraphy.logger import G_LOGGER
 
 from polyfix.extension.backend.loaders import FixOnnx
 from polyfix.extension.backend.messages import polygraphy_errors
-from polyfix.rules.interface import frozen_array
+from polyfix.passes.interface import frozen_array
 
 
 def as_numpy(array: Any) -> np.ndarray:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from polyfix import graphs
 from polyfix.extension.backend.messages import polygraphy_errors
 from polyfix.files import load_model
 from polyfix.files.inputs import Feed, read_feeds
+from polyfix.ir import graphs
 
 
 class LoadInputs:

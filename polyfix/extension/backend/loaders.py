@@ -28,7 +28,7 @@ from polyfix.files import load_model
 from polyfix.files.inputs import files_named
 from polyfix.report import Report
 from polyfix.report.terminal import summary
-from polyfix.values import doubts
+from polyfix.verify.values import doubts
 
 Loaded: TypeAlias = str | os.PathLike[str] | onnx.ModelProto
 Model: TypeAlias = Loaded | Callable[[], Loaded]

@@ -6,7 +6,7 @@ import importlib
 
 from polygraphy import config
 
-from polyfix.checks.workers.rtx_name import supply_unversioned_name
+from polyfix.targets.tensorrt.rtx_name import supply_unversioned_name
 
 
 def prepare_for_plugins() -> None:

@@ -12,15 +12,16 @@ from polygraphy.backend.base import BaseRunner
 from polygraphy.backend.onnxrt import OnnxrtRunner
 from polygraphy.logger import G_LOGGER
 
-from polyfix.checks.child import Child, ChildError
 from polyfix.errors import PolyfixError, brief
 from polyfix.extension.backend.loaders import Model, resolve
 from polyfix.extension.backend.messages import polygraphy_errors
 from polyfix.files import load_model
-from polyfix.graphs import fed_inputs
+from polyfix.ir.graphs import fed_inputs
 from polyfix.options import Options
 from polyfix.progress import Progress
 from polyfix.report.terminal import printable
+from polyfix.targets.qnn.check import HTP_WORKER
+from polyfix.verify.child import Child, ChildError
 
 _SIMULATED = {"soc": 57, "arch": 75}
 
@@ -82,7 +83,7 @@ def _session(model: Model, settings: dict[str, str]) -> Any:
 def _refused_nodes(source: Path | onnx.ModelProto) -> list[str]:
     """Only the verbose log names them, so the model is compiled again where that can be read."""
     if isinstance(source, Path):
-        with contextlib.suppress(ChildError), Child("qnn", Options.timeout, Progress(G_LOGGER.info)) as child:
+        with contextlib.suppress(ChildError), Child(HTP_WORKER, Options.timeout, Progress(G_LOGGER.info)) as child:
             refusals = child.call("compile_model", str(source))
             return [f"  {op} {name or '(unnamed)'}: {brief(why, 200)}" for name, op, why in refusals if op][:20]
     return []

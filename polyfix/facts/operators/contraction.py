@@ -12,10 +12,8 @@ from polyfix.facts.operators.elementwise import broadcast_shapes
 from polyfix.facts.symbolic import Dim, Sym
 from polyfix.facts.transfer import infers
 from polyfix.facts.view import NodeView, normal_axis
+from polyfix.ir.traits import REDUCTIONS
 
-REDUCTIONS = tuple(
-    f"Reduce{kind}" for kind in ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
-)
 _COMBINE = {
     "ReduceMax": symbolic.maximum,
     "ReduceMin": symbolic.minimum,

@@ -15,13 +15,7 @@ from polyfix.facts.fact import INTEGER_RANGES, Fact, Unknown
 from polyfix.facts.symbolic import Dim, Sym, indicator
 from polyfix.facts.transfer import infers
 from polyfix.facts.view import NodeView
-
-POINTWISE = (
-    *("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "BitwiseNot", "Ceil", "Celu", "Cos", "Cosh", "Elu", "Erf"),
-    *("Exp", "Floor", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Log", "Mish", "Reciprocal", "Relu", "Round"),
-    *("Selu", "Shrink", "Sigmoid", "Sign", "Sin", "Sinh", "Softplus", "Softsign", "Sqrt", "Swish", "Tan", "Tanh"),
-    "ThresholdedRelu",
-)
+from polyfix.ir.traits import POINTWISE
 
 _ARITHMETIC: dict[str, Callable[..., Dim]] = {
     "Abs": lambda a: symbolic.maximum(a, -a),

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 import onnx_ir as ir
 
-from polyfix.authoring import Change, Grade, Site, Stage, Tensor, Workspace, model_rule, rule
+from polyfix.authoring import Site, Tensor, rule
+from polyfix.forms.types import boolean_tensor
 from polyfix.rules.booleans.masks import (
     BOOL,
     FLOAT,
@@ -21,10 +21,8 @@ from polyfix.rules.booleans.masks import (
     masks,
     nonzero,
     positive,
-    steers,
     widen,
 )
-from polyfix.targets.booleans import boolean_tensor
 
 _MOVES = """
     CenterCropPad Concat DepthToSpace Expand Flatten Gather GatherElements GatherND Identity Pad ReduceMax ReduceMin
@@ -32,39 +30,6 @@ _MOVES = """
     Trilu Unsqueeze
 """
 _PARTIAL = ("Acos", "Acosh", "Asin", "Atanh", "Log", "Sqrt")
-
-
-@model_rule(Stage.BEFORE, cures=boolean_tensor, grade=Grade.INTERFACE)
-def boolean_ports_to_float(work: Workspace) -> Iterator[Change]:
-    """Makes each boolean input and output of the model a float tensor of 0 and 1, under `--no-bool`."""
-    graph = work.model.graph
-    for port in [value for value in graph.inputs if work.target.no_bool and _is_bool(value) and not steers(value)]:
-        users, port.type = list(port.uses()), ir.TensorType(FLOAT)
-        if port.const_value is not None:
-            port.const_value = ir.Tensor(port.const_value.numpy().astype(np.float32), name=port.name)
-        if users:
-            graph.insert_before(graph[0], cast := _cast(work, port, BOOL))
-            for node, index in users:
-                node.replace_input_with(index, cast.outputs[0])
-        yield Change(port.name or "", "is now float", "input")
-    for port in dict.fromkeys(value for value in graph.outputs if work.target.no_bool and _is_bool(value)):
-        if not port.is_graph_input():
-            graph.append(cast := _cast(work, port, FLOAT))
-            result, name, spare = cast.outputs[0], port.name, cast.outputs[0].name
-            result.shape, result.doc_string = port.shape, port.doc_string
-            graph.outputs[:] = [result if value is port else value for value in graph.outputs]
-            port.name, result.name = spare, name
-            yield Change(name or "", "is now float", "output")
-
-
-def _is_bool(value: ir.Value) -> bool:
-    return value.type == ir.TensorType(BOOL)
-
-
-def _cast(work: Workspace, value: ir.Value, to: ir.DataType) -> ir.Node:
-    result = ir.Value(name=work.value_names.claim(f"{value.name}/flags"), type=ir.TensorType(to))
-    name = work.node_names.claim(f"{value.name}/Cast")
-    return ir.Node("", "Cast", [value], [ir.AttrInt64("to", to)], outputs=[result], name=name)
 
 
 def _expect_no_nan(op: Site, *operands: Tensor) -> None:
@@ -149,7 +114,7 @@ def _greater(op: Site, a: Tensor, b: Tensor) -> Tensor:
     return positive(op, _difference(op, a, b))
 
 
-@rule("IsInf", cures=boolean_tensor, order=-1)
+@rule("IsInf", cures=boolean_tensor)
 def is_inf_to_arithmetic(op: Site, x: Tensor, *, detect_negative: int, detect_positive: int) -> Tensor:
     """x is infinite where it is beyond the largest finite number. It is assumed not to be NaN, unless proven."""
     _expect_no_nan(op, x)
@@ -172,7 +137,7 @@ def logic_to_arithmetic(op: Site, *conditions: Tensor) -> Tensor | None:
     return as_bool(op, a * b if operator == "And" else op.Max(a, b) if operator == "Or" else op.Abs(a - b))
 
 
-@rule(*_MOVES.split(), "Shape", "Size", cures=boolean_tensor, order=-2)
+@rule(*_MOVES.split(), "Shape", "Size", cures=boolean_tensor)
 def move_mask(op: Site, *inputs: Tensor | None) -> list[Tensor] | None:
     """Applies an operator that moves, selects or measures booleans to their masks.
 
@@ -191,7 +156,7 @@ def move_mask(op: Site, *inputs: Tensor | None) -> list[Tensor] | None:
     return [as_bool(op, new) if old.dtype == BOOL else new for old, new in zip(op.outputs, results, strict=True)]
 
 
-@rule("ConstantOfShape", cures=boolean_tensor, order=-2)
+@rule("ConstantOfShape", cures=boolean_tensor)
 def fill_mask(op: Site, shape: Tensor, *, value: ir.TensorProtocol) -> Tensor | None:
     """Fills a tensor of dynamic shape with 0 or 1 in place of false or true."""
     if op.outputs[0].fact.is_constant:
@@ -199,7 +164,7 @@ def fill_mask(op: Site, shape: Tensor, *, value: ir.TensorProtocol) -> Tensor | 
     return as_bool(op, op.ConstantOfShape(shape, value=value.numpy().astype(np.float32)))
 
 
-@rule("Attention", cures=boolean_tensor, order=-2)
+@rule("Attention", cures=boolean_tensor)
 def additive_attention_mask(op: Site, query: Tensor) -> list[Tensor] | None:
     """Gives Attention its boolean mask as 0 and minus infinity, which is how the operator is defined."""
     allowed = op.tensor(op.view.input_value("attn_mask"))

@@ -5,10 +5,10 @@ from __future__ import annotations
 import ml_dtypes
 import onnx_ir as ir
 
-from polyfix import graphs
 from polyfix.authoring import Builder, Grade, Site, Tensor
 from polyfix.facts import ranges
 from polyfix.facts.ranges import Range
+from polyfix.ir import graphs
 
 BOOL, FLOAT, INT32, INT64 = ir.DataType.BOOL, ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.INT64
 HALF_MAX = 65504.0
@@ -92,7 +92,7 @@ def nonzero(op: Builder, x: Tensor) -> Tensor:
 
 
 def largest_finite(op: Site, dtype: ir.DataType) -> float:
-    if not op.target.within("qnn"):
+    if not op.target.computes_in_fp16:
         return float(ml_dtypes.finfo(dtype.numpy()).max)
     assume(op, f"that a value beyond {HTP_INFINITY:,.0f} stands for infinity, which the HTP lacks")
     return HTP_INFINITY

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from polyfix.authoring import Site, Tensor, rule
+from polyfix.forms.operators import missing_operator
 from polyfix.rules.contrib.operands import plus
-from polyfix.targets.tensorrt.operators import missing_operator
 
 _GELU_OPSET = 20
 

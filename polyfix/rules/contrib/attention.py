@@ -9,10 +9,11 @@ import onnx_ir as ir
 
 from polyfix.authoring import Site, Tensor, rule
 from polyfix.facts import Dim, symbolic
+from polyfix.forms.attention import multi_head_attention_form
+from polyfix.forms.operators import missing_operator
 from polyfix.rules.contrib import heads
 from polyfix.rules.contrib.operands import padded, plus, require_known
 from polyfix.rules.support.blocks import positions
-from polyfix.targets.tensorrt.operators import missing_operator
 
 SETTINGS = "mask_filter_value num_heads scale unidirectional"
 _INT32 = ir.DataType.INT32
@@ -94,7 +95,7 @@ def _unpacked(op: Site, x: Tensor, count: int) -> list[Tensor]:
     return [op.Transpose(op.Gather(x, index, axis=3), perm=[0, 2, 1, 3]) for index in range(count)]
 
 
-@rule("com.microsoft::MultiHeadAttention", cures=missing_operator)
+@rule("com.microsoft::MultiHeadAttention", cures=[missing_operator, multi_head_attention_form])
 def expand_multi_head_attention(op: Site, *inputs: Tensor, num_heads: int) -> list[Tensor]:
     """softmax(q @ k * scale + bias + mask) @ v for each head.
 

@@ -6,11 +6,11 @@ import numpy as np
 import onnx_ir as ir
 
 from polyfix.authoring import Site, Tensor, rule
+from polyfix.forms.operators import missing_operator
 from polyfix.rules.contrib import heads
 from polyfix.rules.contrib.operands import padded, require_known
 from polyfix.rules.contrib.rotary import rotate
 from polyfix.rules.support.blocks import positions
-from polyfix.targets.tensorrt.operators import missing_operator
 
 _SETTINGS = """
     do_rotary kv_num_heads local_window_size num_heads qk_norm_epsilon rotary_interleaved scale smooth_softmax softcap

@@ -5,8 +5,8 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from polyfix.authoring import Site, Tensor, rule
-from polyfix.targets.tensorrt.operators import missing_operator
-from polyfix.targets.tensorrt.types import INT32_MAX
+from polyfix.forms.operators import missing_operator
+from polyfix.forms.types import INT32_MAX
 
 _GRID_MODES_OPSET = 20
 

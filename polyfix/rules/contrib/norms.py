@@ -6,8 +6,9 @@ import onnx_ir as ir
 
 from polyfix.authoring import Site, Tensor, rule
 from polyfix.facts.view import normal_axis
+from polyfix.forms.norms import simplified_norm_form
+from polyfix.forms.operators import missing_operator
 from polyfix.rules.contrib.operands import padded, plus
-from polyfix.targets.tensorrt.operators import missing_operator
 
 _RMS_NORM_OPSET = 23
 _T = ir.DataType
@@ -22,8 +23,8 @@ def expand_skip_layer_norm(op: Site, *inputs: Tensor, epsilon: float = 1e-12) ->
 
 
 def _rms_norm(op: Site, x: Tensor, scale: Tensor, axis: int, epsilon: float) -> Tensor:
-    # The HTP squares in FP16, which overflows, unless it gets the operator.
-    if x.dtype == scale.dtype and (op.work.opset >= _RMS_NORM_OPSET or op.target.within("qnn")):
+    # In FP16 the squares overflow, unless the target gets the operator.
+    if x.dtype == scale.dtype and (op.work.opset >= _RMS_NORM_OPSET or op.target.computes_in_fp16):
         return op.RMSNormalization(x, scale, axis=axis, epsilon=epsilon)
     wide = x if x.dtype == _T.DOUBLE else x.cast(_T.FLOAT)
     axes = [-1] if axis == -1 else list(range(normal_axis(axis, x.rank), x.rank))
@@ -31,7 +32,7 @@ def _rms_norm(op: Site, x: Tensor, scale: Tensor, axis: int, epsilon: float) -> 
     return (wide / op.Sqrt(mean_square + epsilon)).cast(scale.dtype) * scale
 
 
-@rule("SimplifiedLayerNormalization", cures=missing_operator)
+@rule("SimplifiedLayerNormalization", cures=[missing_operator, simplified_norm_form])
 def expand_simplified_layer_norm(
     op: Site, x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5
 ) -> Tensor:
@@ -39,7 +40,7 @@ def expand_simplified_layer_norm(
     return _rms_norm(op, x, scale, axis, epsilon)
 
 
-@rule("com.microsoft::SkipSimplifiedLayerNormalization", cures=missing_operator)
+@rule("com.microsoft::SkipSimplifiedLayerNormalization", cures=[missing_operator, simplified_norm_form])
 def expand_skip_simplified_layer_norm(
     op: Site, x: Tensor, skip: Tensor, scale: Tensor, bias: Tensor | None, *, epsilon: float = 1e-12
 ) -> list[Tensor | None]:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from polyfix.authoring import Site, Tensor, rule
 from polyfix.facts.operators.contrib import fused_order
+from polyfix.forms.operators import missing_operator
 from polyfix.rules.contrib.operands import plus
 from polyfix.rules.support.blocks import transpose
-from polyfix.targets.tensorrt.operators import missing_operator
 
 CONV_SETTINGS = ("auto_pad", "dilations", "group", "kernel_shape", "pads", "strides")
 _PARAMETERS = {

@@ -6,10 +6,10 @@ import numpy as np
 
 from polyfix.authoring import Site, Tensor, rule
 from polyfix.facts import symbolic
+from polyfix.forms.operators import missing_operator
 from polyfix.rules.contrib import heads
 from polyfix.rules.contrib.operands import require_known
 from polyfix.rules.support.blocks import positions
-from polyfix.targets.tensorrt.operators import missing_operator
 
 
 def rotate(op: Site, x: Tensor, at: Tensor, cos: Tensor, sin: Tensor, half: int, interleaved: int) -> Tensor:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from polyfix.authoring import Grade, Site, Tensor
+from polyfix.authoring import Grade, Need, Site, Tensor
 from polyfix.facts import symbolic
 from polyfix.rules.contrib.products import CONV_SETTINGS
 from polyfix.rules.quantized import codes
@@ -23,6 +23,11 @@ from polyfix.rules.quantized.codes import INT8, INT32
 
 MAX_PARTS = 64
 _EXACT_IN_FLOAT = 2**24
+
+FULL_FLOATS = Need(
+    lambda target: not target.computes_in_fp16,
+    "the target would take the sums in FP16; quantize the model to Q/DQ pairs",
+)
 
 Part = tuple[int, int] | None
 
@@ -34,7 +39,6 @@ def _signed(x: Tensor) -> np.ndarray | None:
 
 def _parts(op: Site, w: Tensor, summed: Sequence[int], peak: int, is_centred: bool) -> list[Part]:
     """Ranges along the first summed axis over which no sum can pass 2**24. `peak` bounds one product."""
-    op.require(not op.target.within("qnn"), "the HTP would take the sums in FP16; quantize the model to Q/DQ pairs")
     length, *window = (symbolic.bounds(w.shape[axis])[1] for axis in summed)
     step = _EXACT_IN_FLOAT // (peak * math.prod(window))
     if length <= step:

@@ -8,11 +8,11 @@ import numpy as np
 import onnx_ir as ir
 
 from polyfix.authoring import Grade, NeedsOpset, Site, Tensor, rule
+from polyfix.forms.operators import missing_operator
+from polyfix.forms.quantization import INT4_OPSET, quantization_granularity
 from polyfix.rules.contrib.operands import padded, plus, require_known
 from polyfix.rules.quantized import codes
 from polyfix.rules.quantized.codes import FLOAT, INT4, INT8
-from polyfix.targets.tensorrt.operators import missing_operator
-from polyfix.targets.tensorrt.quantization import INT4_OPSET, WITH_INT4
 
 _INT8_ACTIVATIONS = 4
 
@@ -59,14 +59,14 @@ def _with_positive_scales(
 
 
 def _stored_type(op: Site, bits: int, columns: int) -> ir.DataType:
-    if bits > 4 or columns % 2 or not op.target.within(WITH_INT4):
+    if bits > 4 or columns % 2 or INT4 in op.target.absent_types:
         return INT8
     if op.work.opset < INT4_OPSET:
         raise NeedsOpset("INT4", INT4_OPSET)
     return INT4
 
 
-@rule("com.microsoft::MatMulNBits", cures=missing_operator, grade=Grade.ROUNDING, tolerance=codes.STEPS, order=-10)
+@rule("com.microsoft::MatMulNBits", cures=missing_operator, grade=Grade.ROUNDING, tolerance=codes.STEPS)
 def raise_matmul_accuracy(op: Site, *, accuracy_level: int = 0) -> list[Tensor] | None:
     """Keeps the activations of MatMulNBits as floats, where `accuracy_level` 4 lets ONNX Runtime round them to INT8."""
     return op.same(accuracy_level=None) if accuracy_level == _INT8_ACTIVATIONS else None
@@ -95,7 +95,7 @@ def expand_matmul_nbits(op: Site, *inputs: Tensor, K: int, N: int, block_size: i
         stored = codes.weights(op, INT8, [blocks, block_size, N], lambda: read().T.reshape(blocks, block_size, N))
         steps = codes.widen(op, stored) if offsets is None else codes.widen(op, stored) - offsets.T[:, None]
         return plus(x @ op.Reshape(steps * factors[:, None], [length, N]).cast(x.dtype), bias)
-    if op.target.within("trt") and (factors <= 0).any():
+    if op.target.has_limit(quantization_granularity) and (factors <= 0).any():
         read, factors, offsets = _with_positive_scales(read, factors, offsets)
     stored = codes.weights(op, INT4, [length, N], lambda: read().T)
     y = x @ op.DequantizeLinear(stored, op.const(factors), axis=0, block_size=block_size)

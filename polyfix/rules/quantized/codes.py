@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from polyfix.authoring import Site, Tensor
-from polyfix.targets.tensorrt.quantization import INT4_OPSET, MOVES, WITH_INT4
+from polyfix.forms.quantization import INT4_OPSET, MOVES
 
 FLOAT, INT4, INT8, INT32 = ir.DataType.FLOAT, ir.DataType.INT4, ir.DataType.INT8, ir.DataType.INT32
 # The tolerance of a rewrite that can move a value across a rounding tie: a few steps of an 8-bit range.
@@ -45,7 +45,7 @@ def reader(x: Tensor) -> Callable[[], np.ndarray] | None:
 
 
 def has_int4(op: Site, x: Tensor) -> bool:
-    return op.target.within(WITH_INT4) and op.work.opset >= INT4_OPSET and not (x.fact.size or 1) % 2
+    return INT4 not in op.target.absent_types and op.work.opset >= INT4_OPSET and not (x.fact.size or 1) % 2
 
 
 def signed_weights(op: Site, x: Tensor) -> Tensor:

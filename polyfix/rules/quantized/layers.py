@@ -12,11 +12,11 @@ import numpy as np
 
 from polyfix.authoring import Grade, Site, Tensor, rule
 from polyfix.facts import symbolic
+from polyfix.forms.operators import missing_operator
+from polyfix.forms.types import INT32_MAX
 from polyfix.rules.contrib import attention
 from polyfix.rules.contrib.operands import padded, plus, require_known
 from polyfix.rules.quantized import codes
-from polyfix.targets.tensorrt.operators import missing_operator
-from polyfix.targets.tensorrt.types import INT32_MAX
 
 Optional = Tensor | None
 _MAX_SUMMED_SLICES = 16

@@ -7,17 +7,17 @@ import functools
 import numpy as np
 import onnx_ir as ir
 
-from polyfix import graphs
 from polyfix.authoring import Grade, Site, Tensor, rule
 from polyfix.facts import NodeView
 from polyfix.facts.view import normal_axis
+from polyfix.forms.operators import missing_operator
+from polyfix.forms.quantization import MOVES, QUANTIZATION_FORMS, quantized_table, quantized_type
+from polyfix.forms.types import int8_constant, uint8_inside
+from polyfix.ir import graphs
 from polyfix.rules.quantized import codes
 from polyfix.rules.quantized.codes import FLOAT, INT8, INT32
-from polyfix.targets.tensorrt.operators import missing_operator
-from polyfix.targets.tensorrt.quantization import MOVES, QUANTIZATION_LIMITS, quantized_table, quantized_type
-from polyfix.targets.tensorrt.types import int8_constant, uint8_inside
 
-_CURES = (*QUANTIZATION_LIMITS, missing_operator)
+_CURES = (*QUANTIZATION_FORMS, missing_operator)
 _KERNEL_LOST = "Layers on the dequantized values run in floating point, not on INT8 kernels."
 
 
@@ -69,7 +69,7 @@ def _redo_signed(op: Site, view: NodeView, x: Tensor, dtype: ir.DataType) -> Ten
     return op.redo(view, x, scale, zero, **settings)[0]
 
 
-@rule("QuantizeLinear", cures=QUANTIZATION_LIMITS, order=-30)
+@rule("QuantizeLinear", cures=QUANTIZATION_FORMS)
 def make_quantization_signed(op: Site, x: Tensor) -> dict[ir.Value, Tensor] | None:
     """A Q/DQ pair through UINT8 with zero point 128 is the symmetric INT8 pair, which keeps the INT8 kernels."""
     readers = _readers(op)
@@ -79,7 +79,7 @@ def make_quantization_signed(op: Site, x: Tensor) -> dict[ir.Value, Tensor] | No
     return {view.node.outputs[0]: _redo_signed(op, view, signed, INT8) for view in readers}
 
 
-@rule("DequantizeLinear", cures=QUANTIZATION_LIMITS, order=-30)
+@rule("DequantizeLinear", cures=QUANTIZATION_FORMS)
 def make_weights_signed(op: Site, x: Tensor) -> Tensor | None:
     """Stores unsigned weights whose zero point is the middle of their range as signed ones, with zero point 0."""
     if codes.reader(x) is None or not x.rank or not _is_centred(op.view):
@@ -88,7 +88,7 @@ def make_weights_signed(op: Site, x: Tensor) -> Tensor | None:
     return _redo_signed(op, op.view, signed, signed.dtype)
 
 
-@rule("DequantizeLinear", cures=QUANTIZATION_LIMITS, order=-30)
+@rule("DequantizeLinear", cures=QUANTIZATION_FORMS)
 def fold_quantized_bias(op: Site, x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor | None:
     """Stores an INT32 bias as the floats that it stands for. TensorRT's INT8 kernels take their bias so."""
     if x.dtype != INT32 or x.rank > 1 or not all(t is None or t.fact.is_constant for t in (x, scale, zero)):
@@ -100,7 +100,7 @@ def fold_quantized_bias(op: Site, x: Tensor, scale: Tensor, zero: Tensor | None)
     return op.const(values.reshape(x.constant.shape), op.outputs[0].dtype)
 
 
-@rule(*MOVES, cures=quantized_table, order=-30)
+@rule(*MOVES, cures=quantized_table)
 def dequantize_table_first(op: Site) -> dict[ir.Value, Tensor]:
     """dequantize(table[ids]) = (float(table)[ids] - zero) * scale, for a quantized embedding.
 
@@ -111,7 +111,7 @@ def dequantize_table_first(op: Site) -> dict[ir.Value, Tensor]:
     return {view.node.outputs[0]: _dequantize(op, view, op.outputs[0]) for view in readers or ()}
 
 
-@rule("DequantizeLinear", "com.microsoft::DequantizeLinear", cures=_CURES, order=-20)
+@rule("DequantizeLinear", "com.microsoft::DequantizeLinear", cures=_CURES)
 def dequantize_in_float(op: Site, x: Tensor) -> Tensor:
     """dequantize(x) = (x - zero) * scale in FP32, per tensor, per axis or per block.
 
@@ -123,7 +123,7 @@ def dequantize_in_float(op: Site, x: Tensor) -> Tensor:
     return _dequantize(op, op.view, x)
 
 
-@rule("QuantizeLinear", "com.microsoft::QuantizeLinear", cures=_CURES, order=-20, finite_only=True)
+@rule("QuantizeLinear", "com.microsoft::QuantizeLinear", cures=_CURES, finite_only=True)
 def quantize_in_float(op: Site, x: Tensor, scale: Tensor, zero: Tensor | None, *, precision: int = 0) -> Tensor:
     """quantize(x) = clip(round(x / scale) + zero) in floating point, per tensor, per axis or per block.
 
@@ -141,7 +141,7 @@ def quantize_in_float(op: Site, x: Tensor, scale: Tensor, zero: Tensor | None, *
     return op.Cast(steps if offset is None else steps + offset, to=dtype, saturate=op.view.attr("saturate"))
 
 
-@rule("Pad", cures=int8_constant, last_resort=True)
+@rule("Pad", cures=int8_constant)
 def pad_codes_in_float(
     op: Site, x: Tensor, pads: Tensor, fill: Tensor | None, axes: Tensor | None
 ) -> list[Tensor] | None:
@@ -153,7 +153,7 @@ def pad_codes_in_float(
     return [codes.narrow(op, *op.same(codes.codes(op, x), pads, codes.codes(op, fill), axes))]
 
 
-@rule("Resize", "Upsample", cures=uint8_inside, grade=Grade.ROUNDING, order=-20)
+@rule("Resize", "Upsample", cures=uint8_inside, grade=Grade.ROUNDING)
 def interpolate_bytes_in_float(op: Site, *inputs: Tensor, mode: str) -> Tensor | None:
     """A linear Resize of UINT8 as one of floats, less the fraction.
 
@@ -167,7 +167,7 @@ def interpolate_bytes_in_float(op: Site, *inputs: Tensor, mode: str) -> Tensor |
     return codes.typed(op, op.Floor(*op.same(codes.codes(op, x), *settings)), x.dtype)
 
 
-@rule("DynamicQuantizeLinear", cures=missing_operator, order=-20, finite_only=True)
+@rule("DynamicQuantizeLinear", cures=missing_operator, finite_only=True)
 def expand_dynamic_quantize(op: Site, x: Tensor) -> list[Tensor]:
     """Computes the range, scale, zero point and codes of DynamicQuantizeLinear in FP32, to the bit.
 

@@ -8,8 +8,8 @@ import numpy as np
 import onnx_ir as ir
 
 from polyfix.authoring import Site, Tensor, rule
+from polyfix.forms.operators import missing_operator
 from polyfix.rules.quantized import codes
-from polyfix.targets.tensorrt.operators import missing_operator
 
 _BYTES = np.arange(256)
 _FP4_DOUBLED = np.array([0, 1, 2, 3, 4, 6, 8, 12])

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from polyfix.authoring import Grade, Site, Tensor, rule
+from polyfix.forms.operators import missing_operator
 from polyfix.rules.contrib.operands import padded, plus
 from polyfix.rules.quantized import accumulate, codes
+from polyfix.rules.quantized.accumulate import FULL_FLOATS
 from polyfix.rules.quantized.codes import FLOAT
-from polyfix.targets.tensorrt.operators import missing_operator
 
 Optional = Tensor | None
 
 
-@rule("MatMulInteger", cures=missing_operator, order=-20)
+@rule("MatMulInteger", cures=missing_operator, needs=FULL_FLOATS)
 def expand_matmul_integer(op: Site, a: Tensor, b: Tensor, a_zero: Optional, b_zero: Optional) -> Tensor:
     """MatMulInteger as a symmetric INT8 MatMul, with the zero points taken out of the sum.
 
@@ -20,7 +21,7 @@ def expand_matmul_integer(op: Site, a: Tensor, b: Tensor, a_zero: Optional, b_ze
     return accumulate.matmul(op, a, b, a_zero, b_zero)
 
 
-@rule("ConvInteger", cures=missing_operator, order=-20)
+@rule("ConvInteger", cures=missing_operator, needs=FULL_FLOATS)
 def expand_conv_integer(op: Site, x: Tensor, w: Tensor, x_zero: Optional, w_zero: Optional) -> Tensor:
     """ConvInteger as a symmetric INT8 Conv, with the input's zero point taken out of the sum.
 
@@ -30,7 +31,7 @@ def expand_conv_integer(op: Site, x: Tensor, w: Tensor, x_zero: Optional, w_zero
     return accumulate.conv(op, x, w, x_zero, w_zero)
 
 
-@rule("QLinearMatMul", cures=missing_operator, order=-20)
+@rule("QLinearMatMul", cures=missing_operator, needs=FULL_FLOATS)
 def expand_qlinear_matmul(op: Site, *inputs: Tensor) -> Tensor:
     """y = quantize(MatMulInteger(a, b) * (a_scale * b_scale / y_scale)), rounded once as the original is."""
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = inputs
@@ -40,7 +41,7 @@ def expand_qlinear_matmul(op: Site, *inputs: Tensor) -> Tensor:
     return codes.requantize(op, steps, y_zero, y_zero.dtype)
 
 
-@rule("MatMulInteger", "QLinearMatMul", cures=missing_operator, grade=Grade.ASSUMPTION, last_resort=True)
+@rule("MatMulInteger", "QLinearMatMul", cures=missing_operator, needs=FULL_FLOATS, grade=Grade.ASSUMPTION)
 def assume_short_integer_sum(op: Site, *inputs: Tensor) -> Tensor:
     """An integer product along a dynamic length, such as attention's, as one INT8 MatMul.
 
@@ -51,7 +52,7 @@ def assume_short_integer_sum(op: Site, *inputs: Tensor) -> Tensor:
     return accumulate.matmul(op, *padded(inputs, 4)) if is_plain else expand_qlinear_matmul(op, *inputs)
 
 
-@rule("QLinearConv", cures=missing_operator, order=-20)
+@rule("QLinearConv", cures=missing_operator, needs=FULL_FLOATS)
 def expand_qlinear_conv(op: Site, *inputs: Tensor) -> Tensor:
     """y = quantize((ConvInteger(x, w) + bias) * (x_scale * w_scale / y_scale)), rounded once as the original is."""
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, *bias = inputs
@@ -62,7 +63,7 @@ def expand_qlinear_conv(op: Site, *inputs: Tensor) -> Tensor:
     return codes.requantize(op, total.cast(FLOAT) * factor, y_zero, y_zero.dtype)
 
 
-@rule("com.microsoft::QGemm", cures=missing_operator)
+@rule("com.microsoft::QGemm", cures=missing_operator, needs=FULL_FLOATS)
 def expand_qgemm(op: Site, *inputs: Tensor, alpha: float = 1.0, transA: int = 0, transB: int = 0) -> Tensor:
     """y = (MatMulInteger(a, b) + c) * (alpha * a_scale * b_scale), quantized if it has an output scale."""
     a, a_scale, a_zero, b, b_scale, b_zero, c, y_scale, y_zero = padded(inputs, 9)
@@ -76,7 +77,13 @@ def expand_qgemm(op: Site, *inputs: Tensor, alpha: float = 1.0, transA: int = 0,
     return codes.requantize(op, total * (factor / y_scale), y_zero, op.outputs[0].dtype)
 
 
-@rule("com.microsoft::MatMulIntegerToFloat", cures=missing_operator, grade=Grade.ROUNDING, tolerance=1e-6)
+@rule(
+    "com.microsoft::MatMulIntegerToFloat",
+    cures=missing_operator,
+    needs=FULL_FLOATS,
+    grade=Grade.ROUNDING,
+    tolerance=1e-6,
+)
 def expand_matmul_integer_to_float(
     op: Site, a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor, a_zero: Optional, b_zero: Optional, bias: Optional
 ) -> Tensor:

@@ -129,3 +129,20 @@ def gather_windows(op: Builder, x: Tensor, axis: int, index: Tensor) -> Tensor:
 
 def is_inside(index: Tensor, size: Dim) -> Tensor:
     return (index > -1) & (index < size)
+
+
+def integer_ends(dtype: ir.DataType) -> tuple[int, int]:
+    if dtype == ir.DataType.BOOL:
+        return 0, 1
+    low = -(2 ** (dtype.bitwidth - 1)) if dtype.is_signed() else 0
+    return low, low + 2**dtype.bitwidth - 1
+
+
+def wrapped(op: Builder, x: Tensor, dtype: ir.DataType) -> Tensor:
+    """The low bits of x, read as the type. An overflow of x's own type does not change them."""
+    low, count = integer_ends(dtype)[0], 2**dtype.bitwidth
+    return op.Mod(x - low, count) + low if low else op.Mod(x, count)
+
+
+def flip_static(op: Builder, x: Tensor, axis: int) -> Tensor:
+    return op.Gather(x, np.arange(x.static(axis))[::-1], axis=axis)

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
-from polyfix import graphs
 from polyfix.authoring import Site, Tensor
 from polyfix.facts import Dim, Fact, symbolic
 from polyfix.facts.control_flow import runs_to_trip_count
+from polyfix.ir import graphs
 from polyfix.rules.support.blocks import INT64
 
 MAX_COPIED_NODES = 4096

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from polyfix import graphs
 from polyfix.authoring import Site, Tensor
 from polyfix.facts import Dim, NodeView, symbolic
 from polyfix.facts.view import normal_axis
+from polyfix.ir import graphs
 from polyfix.rules.support.blocks import INT64, cut, move_axis, reshape
 
 MAX_LISTED = 1024

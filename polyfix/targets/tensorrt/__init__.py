@@ -1,1 +1,1 @@
-"""The limits of TensorRT and TensorRT-RTX, one module per kind."""
+"""NVIDIA's TensorRT and TensorRT-RTX."""

@@ -1,1 +1,0 @@
-"""The checks: well-formedness, equal outputs, and the real compiler's verdict."""

@@ -1,0 +1,69 @@
+"""If nodes whose two branches give different shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from polyfix.facts import Fact, NodeView, symbolic
+from polyfix.facts.control_flow import branches, decided
+from polyfix.facts.origins import how_to_settle
+from polyfix.forms.form import Finding, form
+
+
+def ranks_differ(a: Fact, b: Fact) -> bool:
+    return a.shape is not None and b.shape is not None and a.rank != b.rank
+
+
+def sizes_differ(a: Fact, b: Fact) -> bool:
+    if a.shape is None or b.shape is None or a.rank != b.rank:
+        return False
+    return any(map(symbolic.can_differ, a.shape, b.shape))
+
+
+def branch_facts(node: NodeView) -> list[tuple[Fact, Fact]]:
+    """For each output of an If, what the two branches give."""
+    then, otherwise = branches(node.node)
+    return [(node.facts[a], node.facts[b]) for a, b in zip(then.outputs, otherwise.outputs, strict=True)]
+
+
+def _mismatch(node: NodeView, differ: Callable[[Fact, Fact], bool]) -> Finding | None:
+    details = [
+        f"'{value.name}' is {a} in then_branch and {b} in else_branch."
+        for value, (a, b) in zip(node.node.outputs, branch_facts(node), strict=True)
+        if differ(a, b)
+    ]
+    condition = node.input_value(0)
+    if not details or condition is None or node.is_initializer(0):
+        return None
+    if decided(node[0]) is not None:
+        return Finding(" ".join(details), "Export without the If: in PyTorch, write `x[:, 0]` for `x.squeeze(1)`.")
+    return Finding(" ".join(details), f"The condition is open. {how_to_settle(condition, node.facts)}")
+
+
+def partly_shared_outputs(node: NodeView) -> list[int]:
+    """The outputs of an If whose branches have one dynamic dimension in common, by name too, and differ in another."""
+    return [
+        at
+        for at, (a, b) in enumerate(branch_facts(node))
+        if sizes_differ(a, b)
+        and all(map(symbolic.is_formula, (*a.dims, *b.dims)))
+        and any(not isinstance(m, int) and str(m) == str(n) for m, n in zip(a.dims, b.dims, strict=True))
+    ]
+
+
+@form("If")
+def if_branch_ranks(node: NodeView) -> Finding | None:
+    """An If whose branches give outputs of different ranks."""
+    return _mismatch(node, ranks_differ)
+
+
+@form("If")
+def if_branch_shapes(node: NodeView) -> Finding | None:
+    """An If whose branches give outputs of different shapes."""
+    return _mismatch(node, sizes_differ)
+
+
+@form("If")
+def branches_partly_share_shape(node: NodeView) -> bool:
+    """An If whose branches give outputs that share one dynamic dimension and differ in another."""
+    return decided(node[0]) is None and bool(partly_shared_outputs(node))

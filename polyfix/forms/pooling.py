@@ -1,0 +1,91 @@
+"""Forms of pooling, and of LRN."""
+
+from __future__ import annotations
+
+import math
+
+from polyfix.facts import NodeView, symbolic
+from polyfix.forms.form import form
+from polyfix.forms.quantization import is_dequantized
+
+_POOLS = ("AveragePool", "LpPool", "MaxPool")
+
+
+@form(*_POOLS)
+def pool_dilation(node: NodeView) -> bool:
+    """Pooling with dilation."""
+    return any(dilation != 1 for dilation in node.attr("dilations") or ())
+
+
+@form(*_POOLS)
+def pool_rank(node: NodeView) -> bool:
+    """Pooling over more than three spatial axes, or LpPool over one."""
+    rank = len(node.attr("kernel_shape"))
+    return rank > 3 or (rank == 1 and node.operator == "LpPool")
+
+
+@form("AveragePool", "LpPool", "MaxPool")
+def pool_dilation_or_volume(node: NodeView) -> bool:
+    """Pooling with dilation, or over more than two spatial axes (three for AveragePool)."""
+    most = 3 if node.operator == "AveragePool" else 2
+    return len(node.attr("kernel_shape")) > most or max(node.attr("dilations") or [1]) > 1
+
+
+@form(*_POOLS)
+def pool_window(node: NodeView) -> bool:
+    """A pooling window of one or two axes that holds 100,000 elements or more."""
+    kernel = node.attr("kernel_shape")
+    return len(kernel) < 3 and math.prod(kernel) >= 100_000
+
+
+@form("AveragePool")
+def pool_padding(node: NodeView) -> bool:
+    """AveragePool without `count_include_pad` whose pads are as large as its kernel."""
+    pairs = zip(node.attr("pads") or (), [*node.attr("kernel_shape")] * 2, strict=False)
+    return not node.attr("count_include_pad") and any(pad >= size for pad, size in pairs)
+
+
+@form(*_POOLS)
+def window_starts_in_padding(node: NodeView) -> bool:
+    """Pooling with `ceil_mode` whose last window would start past the input."""
+    if not node.attr("ceil_mode") or node.attr("auto_pad").startswith("SAME"):
+        return False
+    kernel = node.attr("kernel_shape")
+    rank, sizes = len(kernel), node[0].dims[2:]
+    pads, strides = node.attr("pads") or [0] * 2 * rank, node.attr("strides") or [1] * rank
+    for size, length, stride, before, after in zip(sizes, kernel, strides, pads, pads[rank:], strict=False):
+        last = symbolic.ceil_divide(size + before + after - length, stride) * stride
+        if after + stride > length and not symbolic.less(last, size + before):
+            return True
+    return False
+
+
+@form("AveragePool")
+def padded_average(node: NodeView) -> bool:
+    """AveragePool of floats whose window reaches past the data."""
+    if is_dequantized(node):
+        return False
+    kernel, is_same = node.attr("kernel_shape"), node.attr("auto_pad").startswith("SAME")
+    if any(node.attr("pads") or ()) or (is_same and max(kernel) > 1):
+        return True
+    axes = zip(node[0].dims[2:], kernel, node.attr("strides") or [1] * len(kernel), strict=True)
+    spares = (isinstance(size, int) and (size - extent) % stride for size, extent, stride in axes)
+    return bool(node.attr("ceil_mode")) and any(spares)
+
+
+@form("MaxPool")
+def pool_indices(node: NodeView) -> bool:
+    """MaxPool with an Indices output."""
+    return len(node.node.outputs) > 1
+
+
+@form("LpPool")
+def lp_pool_ceil_mode(node: NodeView) -> bool:
+    """LpPool with `ceil_mode`."""
+    return bool(node.attr("ceil_mode"))
+
+
+@form("LRN")
+def lrn_form(node: NodeView) -> bool:
+    """LRN on fewer than four axes, or with a `size` that is even or above 15."""
+    return node.attr("size") not in range(1, 16, 2) or node[0].rank < 4

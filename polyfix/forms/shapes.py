@@ -1,0 +1,74 @@
+"""Forms of the operators on shapes, and ranks and shapes that a compiler may not have."""
+
+from __future__ import annotations
+
+import shlex
+
+from polyfix.facts import NodeView
+from polyfix.forms.form import ANY, Finding, form
+from polyfix.ir.traits import POINTWISE
+
+MAX_RANK = 5
+_POINTWISE_AT_FIVE = {"Exp", "Gelu", "LeakyRelu", "Reciprocal", "Relu", "Sigmoid", "ThresholdedRelu"}
+_OTHERS_AT_FOUR = """
+    And ArgMax ArgMin Cast CumSum Gather LayerNormalization LogSoftmax LpNormalization Max Min Neg Not Or
+    RMSNormalization ReduceL2 ReduceMax ReduceMin TopK Xor
+"""
+_AT_MOST_FOUR = {*POINTWISE, *_OTHERS_AT_FOUR.split()} - _POINTWISE_AT_FIVE
+
+
+@form("Squeeze")
+def squeeze_without_axes(node: NodeView) -> bool:
+    """Squeeze without axes on a dynamic shape."""
+    has_axes = node.input("axes") is not None or node.attr("axes") is not None
+    # In a dynamic model a parser loses track of static dimensions sooner than the facts do.
+    return not has_axes and (node.facts.has_dynamic_inputs or node[0].size is None)
+
+
+@form("Shape")
+def shape_range(node: NodeView) -> bool:
+    """Shape with `start` or `end`."""
+    return bool(node.attr("start")) or node.attr("end") is not None
+
+
+@form("Split")
+def split_num_outputs(node: NodeView) -> bool:
+    """Split with `num_outputs`, which allows a shorter last part."""
+    return node.attr("num_outputs") is not None
+
+
+@form("Slice")
+def slice_without_axes(node: NodeView) -> bool:
+    """Slice without `axes` that leaves some axes out."""
+    return node.input("starts") is not None and node.input("axes") is None and node[1].size not in (None, node[0].rank)
+
+
+@form(*["Expand", "Gather", "GatherND", "OneHot", "Reshape", "Transpose", "Unsqueeze"])
+def rank_too_high(node: NodeView) -> bool:
+    """A tensor of more than 8 axes."""
+    return len(node.facts[node.node.outputs[0]].shape or ()) > 8
+
+
+@form(ANY)
+def rank_above_five(node: NodeView) -> str | None:
+    """A tensor of more than 5 axes, or of more than 4 at some operators."""
+    rank = max(len(fact.shape or ()) for fact in (*node.inputs, *node.outputs) if fact is not None)
+    return f"It works on {rank} axes." if rank > MAX_RANK - (node.operator in _AT_MOST_FOUR) else None
+
+
+@form(ANY)
+def dynamic_input(node: NodeView) -> Finding | None:
+    """An input of dynamic shape."""
+    for value, fact in zip(node.node.inputs, node.inputs, strict=True):
+        is_port = value is not None and value.is_graph_input() and value.graph is node.facts.model.graph
+        if is_port and value is not None and fact is not None and fact.size is None and fact.container is None:
+            sizes = ",".join(str(dim) if isinstance(dim, int) else "N" for dim in fact.shape or ["N"])
+            advice = f"Give each N a size: --override-input-shapes {shlex.quote(f'{value.name}:[{sizes}]')}"
+            return Finding(f"The input '{value.name}' is {fact}.", advice)
+    return None
+
+
+@form(ANY)
+def empty_tensor(node: NodeView) -> bool:
+    """An empty tensor."""
+    return any(fact is not None and fact.size == 0 and not fact.is_constant for fact in (*node.inputs, *node.outputs))

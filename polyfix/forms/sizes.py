@@ -1,0 +1,127 @@
+"""Sizes that depend on the data, or on a loop's iteration."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from polyfix.facts import Facts, NodeView, symbolic
+from polyfix.facts.origins import how_to_settle
+from polyfix.forms.form import Finding, form
+from polyfix.ir import graphs
+from polyfix.ir.traits import POINTWISE, REDUCTIONS
+
+# operator: the inputs whose values set the size of its output
+_SIZING = {
+    "Compress": (1,),
+    "ConstantOfShape": (0,),
+    "Expand": (1,),
+    "NonZero": (0,),
+    "Pad": (1,),
+    "Range": (0, 1, 2),
+    "Reshape": (1,),
+    "Slice": (1, 2, 4),
+    "Tile": (1,),
+    "TopK": (1,),
+}
+SIZED_BY_NUMBERS = [operator for operator in _SIZING if operator not in ("Compress", "NonZero")]
+# What the builder computes on the host, where a size needs it and all shapes are static.
+_ON_HOST = {
+    *POINTWISE,
+    *REDUCTIONS,
+    *("Abs", "Add", "And", "Cast", "Clip", "Concat", "Div", "Equal", "Expand", "Flatten", "Gather", "Greater"),
+    *("GreaterOrEqual", "Identity", "Less", "LessOrEqual", "MatMul", "Max", "Min", "Mod", "Mul", "Neg", "Not", "Or"),
+    *("Pow", "Reshape", "Slice", "Split", "Squeeze", "Sub", "Sum", "Transpose", "Unsqueeze", "Where", "Xor"),
+}
+_MAX_HOST_ELEMENTS = 64
+_SIZED_BY_DATA = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
+_SIZED_BY_INPUT = ("ConstantOfShape", "Expand", "Pad", "Range", "Reshape", "Resize", "Slice", "Tile", "TopK")
+
+
+def _sizing_values(node: ir.Node, facts: Facts) -> Iterator[ir.Value]:
+    """The tensors whose values, and not just shapes, go into the size of the node's output."""
+    pending = [node.inputs[at] for at in _SIZING.get(graphs.operator(node), ()) if at < len(node.inputs)]
+    seen = set()
+    while pending:
+        value = pending.pop()
+        if value is None or value in seen or facts[value].is_constant:
+            continue
+        seen.add(value)
+        yield value
+        if (producer := value.producer()) is not None and graphs.operator(producer) not in ("Shape", "Size"):
+            pending += [*producer.inputs, *(x for inner in graphs.walk([producer]) for x in inner.inputs)]
+
+
+def is_sized_by_iteration(node: ir.Node, facts: Facts) -> bool:
+    """Whether the size of its output is computed from the iteration number or the state of a loop around it."""
+    main = facts.model.graph
+    if node.graph is main:
+        return False
+    return any(value.is_graph_input() and value.graph is not main for value in _sizing_values(node, facts))
+
+
+def unfit_input(size: ir.Value | None, facts: Facts) -> ir.Value | None:
+    """An input of the model that the builder would need on the host for this size, and cannot have there."""
+    pending, seen = [size], set()
+    while pending:
+        value = pending.pop()
+        if value is None or value in seen or (fact := facts[value]).is_constant or fact.size is None:
+            continue
+        seen.add(value)
+        if fact.is_informative and all(item is not None and symbolic.is_formula(item) for item in fact.items()):
+            continue
+        if (producer := value.producer()) is not None:
+            if graphs.operator(producer) in _ON_HOST and all(
+                not x or facts[x].size is not None for x in producer.inputs
+            ):
+                pending += producer.inputs
+        elif value.graph is facts.model.graph:
+            is_index = fact.dtype in (ir.DataType.INT32, ir.DataType.INT64)
+            if not is_index or fact.size > _MAX_HOST_ELEMENTS:
+                return value
+    return None
+
+
+def sizing_inputs(node: NodeView) -> dict[int, ir.Value]:
+    inputs = {at: node.input_value(at) for at in _SIZING[node.operator]}
+    return {at: value for at, value in inputs.items() if value is not None}
+
+
+@form(*_SIZED_BY_DATA, *_SIZED_BY_INPUT)
+def size_from_data(node: NodeView) -> bool:
+    """A result whose shape depends on the data."""
+    if node.facts.has_dynamic_inputs or any(fact is not None and fact.size is None for fact in node.inputs):
+        return False
+    return node.outputs[0].size is None
+
+
+@form(*SIZED_BY_NUMBERS)
+def size_from_unfit_input(node: NodeView) -> str | None:
+    """A size that plain arithmetic computes from an input of floats, or of more than 64 integers."""
+    sources = (unfit_input(value, node.facts) for value in sizing_inputs(node).values())
+    return next((f"It is computed from '{source.name}'." for source in sources if source is not None), None)
+
+
+@form("Resize")
+def scales_from_unfit_input(node: NodeView) -> Finding | None:
+    """Resize whose scales are computed from a float input."""
+    scales = node.input_value("scales")
+    if scales is None or (source := unfit_input(scales, node.facts)) is None:
+        return None
+    return Finding(f"They are computed from '{source.name}'.", how_to_settle(scales, node.facts))
+
+
+@form("NonZero")
+def non_zero(node: NodeView) -> bool:
+    """NonZero, which PyTorch exports for indexing with a boolean mask."""
+    return True
+
+
+@form("Range")
+def float_range_of_data_size(node: NodeView) -> bool:
+    """A Range of floats from 0 to a size that depends on the data."""
+    cast = node.producer(1, "Cast")
+    if cast is None or node[1].dtype != ir.DataType.FLOAT or cast[0].dtype != ir.DataType.INT64:
+        return False
+    return bool(node[0].value == 0 and node[2].value == 1) and not symbolic.is_formula(cast[0].items()[0])

@@ -1,0 +1,57 @@
+"""INT64 on a target that binds it as INT32."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from polyfix.authoring import Change, Grade, Need, Workspace, model_pass
+from polyfix.facts import NodeView
+from polyfix.forms.types import int64_constant
+from polyfix.ir import graphs
+from polyfix.passes.types.groups import cast_input, cast_output
+
+T = ir.DataType
+_TAKING_INT32 = {("Cast", 0), ("Gather", 1), ("GatherElements", 1), ("ScatterElements", 1), ("Shape", 0)}
+
+
+@model_pass(
+    error="Your ONNX model has been generated with INT64 weights, while TensorRT does not natively support INT64",
+    grade=Grade.INTERFACE,
+    needs=Need(lambda target: T.INT64 in target.absent_types),
+)
+def narrow_int64_ports(work: Workspace) -> Iterator[Change]:
+    """Declares INT64 inputs and outputs as INT32, which is how TensorRT 8.6 binds them without telling the caller.
+
+    Their values must fit. Gather takes such an input as it is; other users get it cast back, which costs nothing.
+    """
+    main, changes = work.model.graph, []
+    for port in main.inputs:
+        if port.type == ir.TensorType(T.INT64) and not port.is_initializer():
+            direct = [use for use in port.uses() if (graphs.operator(use.node), use.idx) in _TAKING_INT32]
+            if len(direct) < len(port.uses()):
+                cast_input(work, port, T.INT64)
+                for user, index in direct:
+                    user.replace_input_with(index, port)
+            port.type = ir.TensorType(T.INT32)
+            changes.append(Change(port.name or "", "is now INT32, and was INT64", "input"))
+    for port in dict.fromkeys(main.outputs):
+        if work.facts[port].dtype == T.INT64 and not port.is_graph_input() and _may_fit(work, port):
+            changes.append(Change(port.name or "", "is now INT32, and was INT64", "output"))
+            cast_output(work, port, T.INT32)
+    if changes:
+        work.learn()
+    yield from changes
+
+
+def _may_fit(work: Workspace, port: ir.Value) -> bool:
+    """An output that depends on a constant that does not fit stays INT64, so that the model keeps its values."""
+    pending, seen = [port.producer()], set()
+    while pending:
+        if (node := pending.pop()) is not None and node not in seen:
+            seen.add(node)
+            if int64_constant.test(NodeView(node, work.facts)):
+                return False
+            pending += [v.producer() for v in node.inputs if v is not None and work.facts[v].dtype == T.INT64]
+    return True

@@ -1,0 +1,66 @@
+"""The operators at which a size begins to vary."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from polyfix.authoring import Tensor
+from polyfix.facts import Dim, symbolic
+from polyfix.facts.view import normal_axis
+from polyfix.passes.varying_sizes.extents import Padder, pads
+from polyfix.rules.indexing.selection import padded_coordinates
+from polyfix.rules.support.blocks import INT64, clamp, positions
+
+
+@pads("NonZero")
+def _non_zero(op: Padder, x: Tensor) -> Tensor:
+    op.sized.append(op[x].value)
+    coordinates, count = padded_coordinates(op, op.filled(x, 0))
+    op.note(op.result.shape[1], count, symbolic.product(map(op.capacity, x.shape)))
+    return coordinates
+
+
+@pads("Slice")
+def _slice(op: Padder, x: Tensor, *_: Tensor) -> Tensor:
+    op.sized.append(op[x].value)
+    starts, ends = op.view.formulas("starts") or [], op.view.formulas("ends") or []
+    axes = [normal_axis(axis, x.rank) for axis in op.view.ints("axes") or range(len(starts))]
+    result = op[x]
+    for at, (axis, step) in enumerate(zip(axes, op.view.ints("steps") or [1] * len(axes), strict=True)):
+        start, end, own, dim = starts[at], ends[at], x.shape[axis], op.result.shape[axis]
+        if own not in op.extents and symbolic.is_formula(start) and symbolic.is_formula(end):
+            result = op.Slice(result, [start], [end], [axis], [step])
+            continue
+        op.require(step == 1, "it slices a varying axis in steps")
+        first = _position(op, "starts", at, start, own)
+        if dim not in op.extents and dim != own and not symbolic.is_formula(dim):
+            is_window = symbolic.is_formula(end - start) and symbolic.bounds(start)[0] >= 0 <= symbolic.bounds(end)[0]
+            widest = symbolic.maximum(end - start, 0) if is_window else op.capacity(own)
+            length = op.Max(_position(op, "ends", at, end, own) - first, 0)
+            op.note(dim, length, symbolic.minimum(widest, op.capacity(own)))
+        if start != 0 or op.capacity(dim) != op.capacity(own):
+            result = op.Gather(result, op.Min(first + positions(op, op.capacity(dim)), op.capacity(own) - 1), axis=axis)
+    return result
+
+
+def _position(op: Padder, name: str, at: int, item: Dim, dim: Dim) -> Tensor:
+    """One of Slice's `starts` or `ends`, counted from the front and clamped."""
+    if isinstance(item, int):
+        index = op.const([min(max(item, -symbolic.MAX_INPUT_DIM), symbolic.MAX_INPUT_DIM)])
+    else:
+        index = op.Gather(op.tensor(op.view.input_value(name)).cast(INT64), [at])
+    if symbolic.bounds(item)[0] < 0:
+        index = op.Where(index < 0, index + op.length(dim), index)
+    return clamp(op, index, 0, op.length(dim))
+
+
+def note_count(op: Padder) -> None:
+    """A sum over a mask is at most the mask's size. PyTorch's dynamo exporter sizes the values of `x[mask] = v` so."""
+    total, cast = op.result, op.tensor(op.view.input_value(0)).made_by("Cast")
+    if cast is None or cast[0].dtype != ir.DataType.BOOL or total.fact.size != 1 or total.dtype != INT64:
+        return
+    if cast[0].shape is not None and (mask := cast.input_value(0)) is not None and mask not in op.stand_ins:
+        op.sized.append(mask)
+        (count,) = total.fact.items()
+        if op.is_new(count):
+            op.note(count, op.Reshape(op.same()[0], [1]), symbolic.product(cast[0].shape))

@@ -1,0 +1,54 @@
+"""The fixes made so far."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from polyfix.authoring import Grade, Rule
+from polyfix.report import Fix
+from polyfix.report.record import Kept
+from polyfix.rewrite.pictures import Camera
+
+
+class Journal:
+    """`fuel` caps the number of fixes. Replaying a run with less of it is how a faulty fix is found."""
+
+    def __init__(self, fuel: float = math.inf, camera: Camera | None = None) -> None:
+        self.camera = camera
+        self.fixes: list[Fix] = []
+        self.kept: list[Kept] = []
+        self.relies_on_profile = False
+        self.tolerances: dict[str, float] = {}  # the error bounds of the rules, by the node of the original
+        self._fuel = fuel
+
+    def __len__(self) -> int:
+        return len(self.fixes)
+
+    @property
+    def has_fuel(self) -> bool:
+        return len(self.fixes) < self._fuel
+
+    def record(
+        self,
+        rule: Rule,
+        subject: str,
+        operator: str = "",
+        detail: str = "",
+        grade: Grade | None = None,
+        on_profile: bool = False,
+        misread: bool = False,
+        others: Iterable[str] = (),
+    ) -> None:
+        """`others` are the further nodes that the fix changed."""
+        grade = grade or rule.grade
+        for name in (subject, *others) if rule.tolerance and grade is not Grade.EXACT else ():
+            self.tolerances[name] = max(rule.tolerance, self.tolerances.get(name, 0))
+        self.relies_on_profile |= on_profile or grade is Grade.PROFILE
+        if on_profile and grade is Grade.EXACT:
+            grade = Grade.PROFILE
+        elif on_profile:
+            detail = f"{detail} Holds within the profile.".strip()
+        if grade is Grade.ROUNDING and rule.tolerance:
+            detail = f"{detail} Relative error at most {rule.tolerance:g}.".strip()
+        self.fixes.append(Fix(rule.name, grade.value, subject, operator, detail, misread))

@@ -1,0 +1,175 @@
+"""Takes one model through the schedule."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import onnx_ir as ir
+
+from polyfix.authoring import RULES, Change, NeedsOpset, Rule, Workspace
+from polyfix.errors import PolyfixError
+from polyfix.facts import Inference
+from polyfix.forms.dialect import Refusal
+from polyfix.ir import graphs, profile, provenance
+from polyfix.ir.provenance import origin
+from polyfix.passes.fp16.convert import Bench
+from polyfix.process import paused_collector
+from polyfix.progress import Progress
+from polyfix.report import Blocker, Report
+from polyfix.report.record import Kept
+from polyfix.rewrite import schedule
+from polyfix.rewrite.journal import Journal
+from polyfix.rewrite.selection import Selection, call_pass
+from polyfix.rewrite.sweep import Refused, Sweep
+
+_MAX_SWEEPS = 200
+_DEFAULTS_HINT = "freeze-default-inputs: weights that are also inputs prove nothing (--enable freeze-default-inputs)"
+
+
+class Rewriter:
+    def __init__(self, work: Workspace, progress: Progress | None = None, journal: Journal | None = None) -> None:
+        self.work, self.journal = work, Journal() if journal is None else journal
+        self._rules, self._progress = Selection(work.options), progress or Progress()
+        self._withheld = frozenset(itertools.chain(*schedule.LAST_RESORTS))
+        self._called_at_first = graphs.called_functions(work.model)
+        self._sweeps = self._wanted_opset = 0
+        self._last = self._with_profile = Sweep(work, self._rules, self.journal, self._progress, self._withheld)
+
+    def repair_declarations(self) -> None:
+        self._run_passes(schedule.DECLARATION_PASSES)
+        self.work.facts = Inference(self.work.model)
+
+    def rewrite(self) -> None:
+        with paused_collector():
+            self._run_passes(schedule.OPENING_PASSES)
+            self._exhaust()
+            for names in schedule.LAST_RESORTS:
+                self._withheld -= set(names)
+                operators = set(map(graphs.operator, self._refused))
+                if any(RULES[name].takes(each) for name in self._rules.on.keys() & names for each in operators):
+                    self._exhaust()
+            self._run_passes(schedule.CLOSING_PASSES)
+        if self.journal.relies_on_profile:
+            profile.store(self.work.model, self.work.profiles)
+
+    @property
+    def has_measured_passes(self) -> bool:
+        return not self._rules.on.keys().isdisjoint(schedule.MEASURED_PASSES)
+
+    def run_measured_passes(self, bench: Bench) -> None:
+        self._run_passes(schedule.MEASURED_PASSES, bench=bench, tidy=self._tidy)
+
+    def _tidy(self, model: ir.Model) -> None:
+        """Rewrite another model as a second run would."""
+        Rewriter(Workspace(model, self.work.target, self.work.options, self.work.profiles)).rewrite()
+
+    def _exhaust(self) -> None:
+        self._settle()
+        while self._run_passes(schedule.SETTLED_PASSES):
+            self._settle()
+
+    def _run_passes(self, names: Iterable[str], **more: Any) -> bool:
+        """Gives whether any changed the model.
+
+        Each may ask for `wanted_opset`, the highest that a rule or pass has lacked so far, for `called_at_first`,
+        the local functions that the model called before any fix, and for `more`.
+        """
+        before, journal, camera = len(self.journal), self.journal, self.journal.camera
+        for rule in filter(None, map(self._rules.on.get, names)):
+            if not journal.has_fuel or rule.unmet_need(self.work.target):
+                continue
+            offered = {"wanted_opset": self._wanted_opset, "called_at_first": self._called_at_first, **more}
+            with camera.watch(self.work, rule, journal.fixes) if camera else contextlib.nullcontext():
+                for result in call_pass(rule, self.work, offered):
+                    self._take(rule, result)
+        return len(journal) > before
+
+    def _take(self, rule: Rule, result: Change | NeedsOpset | Kept) -> None:
+        if isinstance(result, NeedsOpset):
+            self._wanted_opset = max(self._wanted_opset, result.opset)
+        elif isinstance(result, Kept):
+            self.journal.kept.append(result)
+        else:
+            others = map(origin, result.nodes)
+            self.journal.record(rule, result.subject, result.operator, result.detail, result.grade, others=others)
+
+    def _settle(self) -> None:
+        """All that holds for any input first; only then what needs the profile, so that as little as possible does."""
+        self._converge()
+        bounds = profile.hull(self.work.profiles, self.work.model.graph)
+        while bounds:
+            exact, self.work.facts = self.work.facts, Inference(self.work.model, bounds)
+            self._with_profile, changed = self._sweep(known=self._last.refused)
+            self.work.facts = exact
+            if not changed:
+                return
+            self._converge()
+
+    def _converge(self) -> None:
+        """A rewrite keeps every value as it was, so the sweep that confirms the end can reuse the facts."""
+        self._run_passes([schedule.SWEEPING_PASS])
+        relearn = True
+        while True:
+            if relearn:
+                self.work.facts = Inference(self.work.model)
+            self._last, changed = self._sweep(relearn=relearn)
+            if not changed:
+                return
+            relearn = not relearn
+
+    def _sweep(self, known: Refused | None = None, relearn: bool = True) -> tuple[Sweep, bool]:
+        self._sweeps += 1
+        if self._sweeps > _MAX_SWEEPS:
+            raise PolyfixError(f"The rule '{self.journal.fixes[-1].rule}' keeps rewriting the model without end.")
+        before = len(self.journal)
+        sweep = Sweep(self.work, self._rules, self.journal, self._progress, self._withheld, known, relearn)
+        sweep.graph(self.work.model.graph)
+        self._wanted_opset = max(self._wanted_opset, sweep.wanted_opset)
+        if changed := len(self.journal) > before:
+            self._run_passes([schedule.SWEEPING_PASS])
+        return sweep, changed
+
+    @property
+    def _refused(self) -> Refused:
+        return self._last.refused | self._with_profile.refused
+
+    def blockers(self) -> list[Blocker]:
+        """What is still refused, with each rule's reason for leaving it."""
+        found, model, plugins = [], self.work.model, self.work.target.plugins
+        has_defaults = any(value.is_initializer() for value in model.graph.inputs)
+        for node, refusals in self._refused.items():
+            if plugins.serves(node, is_call=(is_call := node.op_identifier() in model.functions)):
+                continue
+            attempts = self._with_profile.declined.get(node) or self._last.declined.get(node, [])
+            off = [rule for rule in self._rules.off if rule.takes(graphs.operator(node))]
+            attempts = [*attempts, *((rule, "it is off" + f" (--enable {rule.name})" * rule.opt_in) for rule in off)]
+            for refusal in refusals:
+                declined = [f"{rule.name}: {why}" for rule, why in attempts if refusal.limit.form in rule.cures]
+                blocker = as_blocker(refusal, node)
+                detail = f"{blocker.detail} {'' if is_call else plugins.why_not(node)}".strip()
+                found.append(replace(blocker, detail=detail, declined=(*declined, *[_DEFAULTS_HINT] * has_defaults)))
+        return found
+
+    def fill_in(self, report: Report) -> None:
+        """Put the fixes so far into the report."""
+        report.fixes, report.kept_in_fp32 = self.journal.fixes, self.journal.kept
+        report.pictures = self.journal.camera.pictures if self.journal.camera else {}
+        report.rules = {name: RULES[name].summary for name in dict.fromkeys(fix.rule for fix in report.fixes)}
+        report.nodes_after = graphs.count_nodes(self.work.model)
+
+
+def as_blocker(refusal: Refusal, node: ir.Node) -> Blocker:
+    limit, finding = refusal.limit, refusal.finding
+    return blocker_at(node, limit.name, limit.cause, finding.detail, finding.advice or limit.advice, limit.misread)
+
+
+def blocker_at(
+    node: ir.Node | None, limit: str, cause: str, detail: str, advice: str, misread: bool = False
+) -> Blocker:
+    """`node` is None where nothing tells which one is at fault."""
+    where = ("", "") if node is None else (origin(node), graphs.operator(node))
+    return Blocker(limit, cause, *where, detail, advice, (), misread, "" if node is None else provenance.source(node))

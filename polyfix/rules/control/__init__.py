@@ -1,0 +1,1 @@
+"""If, Loop, Scan, functions, and the sequences that pass through them."""

@@ -1,0 +1,1 @@
+"""Operators that resize, sample or select from images."""

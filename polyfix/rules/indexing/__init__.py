@@ -1,0 +1,1 @@
+"""Operators that gather, scatter, select or pad elements."""

@@ -1,0 +1,100 @@
+"""Indexing with a boolean mask. The pass `pad-varying-sizes` takes the uses of a mask that these rules do not."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+
+from polyfix.authoring import Builder, Site, Tensor, limited_by, rule
+from polyfix.facts import symbolic
+from polyfix.forms.operators import missing_operator
+from polyfix.forms.sizes import non_zero
+from polyfix.ir.traits import ELEMENTWISE
+from polyfix.rules.support.blocks import INT64, count_kept, cut, full, positions, within_budget
+
+MAX_SEARCHED_ELEMENTS = 2**18
+_MAX_FORMULA_NODES = 64
+
+
+@rule("Compress", cures=missing_operator)
+def compress_as_gather(op: Site, x: Tensor, condition: Tensor, *, axis: int | None) -> Tensor:
+    """compress(x, condition) = gather(x, nonzero(condition)). A constant condition leaves only the Gather."""
+    if axis is None:
+        x, axis = op.Reshape(x, [-1]), 0
+    if (mask := condition.fact.value) is not None:
+        return op.Gather(x, op.const(np.flatnonzero(mask), ir.DataType.INT64), axis=axis)
+    return op.Gather(x, op.Squeeze(op.NonZero(condition), axes=[0]), axis=axis)
+
+
+@rule("ScatterND", helps=non_zero, needs=limited_by(non_zero))
+def assign_with_where(op: Site, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str | None) -> Tensor | None:
+    """`x[mask] = f(y[mask])` is Where(mask, f(y), x), where f is elementwise and all have the mask's shape."""
+    mask = _mask_of(op, indices)
+    if mask is None or mask.shape != x.shape or reduction not in (None, "none"):
+        return None
+    # Exporters fit the values to the number of indices, which changes nothing here.
+    if (view := updates.made_by("Slice")) and view.ints("starts") == [0] and view.ints("steps") in (None, [1]):
+        updates = op.tensor(view.input_value(0))
+    while (view := updates.made_by("Expand", "Reshape")) and view[0].rank < 2:
+        updates = op.tensor(view.input_value(0))
+    return op.Where(mask.cast(ir.DataType.BOOL), _on_all(op, updates, mask, {}), x)
+
+
+def _mask_of(op: Site, indices: Tensor) -> Tensor | None:
+    turned = indices.made_by("Transpose")
+    if turned is None or list(turned.attr("perm", [1, 0])) != [1, 0]:
+        return None
+    found = op.tensor(turned.input_value(0)).made_by("NonZero")
+    if found is None:
+        return None
+    mask = op.tensor(found.input_value(0))
+    while (view := mask.made_by("Expand", "Identity")) and view[0].shape == mask.shape:
+        mask = op.tensor(view.input_value(0))
+    return mask
+
+
+def _on_all(op: Site, part: Tensor, mask: Tensor, dense: dict[ir.Value, Tensor]) -> Tensor:
+    """A vector computed from the selected elements, computed from all of them instead."""
+    if part.fact.size == 1 and part.rank < 2:
+        return part
+    if view := part.made_by("GatherND"):
+        source, own = op.tensor(view.input_value(0)), _mask_of(op, op.tensor(view.input_value(1)))
+        is_same = own is not None and own.value is mask.value and source.shape == mask.shape
+        op.require(is_same and not view.attr("batch_dims"), "its values are selected in another way")
+        return source
+    if part.value not in dense:
+        view, dense[part.value] = part.made_by(*ELEMENTWISE), part
+        if view is None or len(dense) > _MAX_FORMULA_NODES:
+            op.decline("its values are no short elementwise formula")
+        op.require(view.operator not in ("Div", "Mod") or part.dtype.is_floating_point(), "it could divide by 0")
+        inputs = [x and _on_all(op, op.tensor(x), mask, dense) for x in view.node.inputs]
+        dense[part.value] = op.redo(view, *inputs)[0]
+    return dense[part.value]
+
+
+def padded_coordinates(op: Builder, x: Tensor) -> tuple[Tensor, Tensor]:
+    """NonZero's result with a column for every element, and the number of real columns."""
+    op.require(x.rank > 0, "runtimes disagree on NonZero of a scalar")
+    size = symbolic.product(x.shape)
+    is_kept = op.Reshape(x.cast(ir.DataType.BOOL), [-1])
+    slots = op.Where(is_kept, op.CumSum(is_kept.cast(ir.DataType.INT32), op.const(0)).cast(INT64) - 1, size)
+    rest = cut(op, op.ScatterElements(full(op, [size + 1], 0), slots, positions(op, size)), 0, -1)
+    rows = []
+    for dim in x.shape[:0:-1]:
+        divisor = op.Max(op.dims(dim), 1)
+        quotient = rest / divisor
+        rows.append(rest - quotient * divisor)
+        rest = quotient
+    return op.Concat(*(op.Unsqueeze(row, axes=[0]) for row in [rest, *rows[::-1]]), axis=0), count_kept(op, is_kept)
+
+
+@rule("NonZero", cures=non_zero)
+def non_zero_by_counting(op: Site, x: Tensor) -> Tensor:
+    """Numbers the nonzero elements with CumSum, scatters their positions to those numbers, and cuts off the rest.
+
+    The size of the result still depends on the data. It holds 64-bit coordinates for every element, selected
+    or not, so the budget is 262,144 elements; past it, polyfix's NonZero plugin serves.
+    """
+    within_budget(op, symbolic.product(x.shape), MAX_SEARCHED_ELEMENTS, "elements")
+    coordinates, count = padded_coordinates(op, x)
+    return cut(op, coordinates, 0, count, axis=1)

@@ -1,0 +1,1 @@
+"""The layers of a network: products, convolutions, pooling, norms, attention and recurrence."""

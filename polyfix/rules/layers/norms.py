@@ -1,0 +1,78 @@
+"""The normalizing operators, and the statistics that they can also give."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+
+from polyfix.authoring import Grade, Site, Tensor, rule
+from polyfix.facts.view import normal_axis
+from polyfix.forms.norms import (
+    batch_norm_training,
+    group_norm_per_channel,
+    group_norm_rank,
+    layer_norm_outputs,
+    norm_order,
+    norm_order_or_l1,
+)
+from polyfix.rules.support.blocks import norm, widened
+
+
+def _moments(op: Site, x: Tensor, axes: list[int]) -> tuple[Tensor, Tensor]:
+    """The variance is taken from the deviations, since E[x^2] - E[x]^2 cancels where the mean is large."""
+    mean = op.ReduceMean(x, axes=axes)
+    deviation = x - mean
+    return mean, op.ReduceMean(deviation * deviation, axes=axes)
+
+
+@rule("LayerNormalization", cures=layer_norm_outputs)
+def split_layer_norm_statistics(
+    op: Site, x: Tensor, scale: Tensor, bias: Tensor | None, *, axis: int, epsilon: float, stash_type: int
+) -> list[Tensor]:
+    """Computes the mean and 1 / sqrt(variance + epsilon) beside a LayerNormalization of one output."""
+    y = op.LayerNormalization(x, scale, bias, axis=axis, epsilon=epsilon, stash_type=stash_type)
+    if not op.view.uses_output(1) and not op.view.uses_output(2):
+        return [y]
+    axes = list(range(normal_axis(axis, x.rank), x.rank))
+    mean, variance = _moments(op, x.cast(ir.DataType(stash_type)), axes)
+    return [y, mean, op.Reciprocal(op.Sqrt(variance + epsilon))]
+
+
+@rule("BatchNormalization", cures=batch_norm_training)
+def decompose_training_batch_norm(
+    op: Site, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, *, epsilon: float, momentum: float
+) -> list[Tensor]:
+    """y = (x - m) / sqrt(v + epsilon) * scale + bias, with the mean m and variance v of this batch.
+
+    The running statistics are old * momentum + new * (1 - momentum). The sums are taken in FLOAT at
+    least. The saved statistics of opsets before 14 are not specified, and are not given.
+    """
+    op.require(op.view.attr("spatial", 1), "its statistics are not per channel")
+    wide = x.dtype if x.dtype == ir.DataType.DOUBLE else ir.DataType.FLOAT
+    data, per_channel = x.cast(wide), [-1, *[1] * (x.rank - 2)]
+    m, v = _moments(op, data, [0, *range(2, x.rank)])
+    gain, shift = (op.Reshape(each.cast(wide), per_channel) for each in (scale, bias))
+    running = [
+        (old.cast(wide) * momentum + op.Reshape(new, [-1]) * (1 - momentum)).cast(old.dtype)
+        for old, new in ((mean, m), (variance, v))
+    ]
+    return [((data - m) / op.Sqrt(v + epsilon) * gain + shift).cast(x.dtype), *running]
+
+
+@rule("GroupNormalization", cures=[group_norm_per_channel, group_norm_rank])
+def group_norm_as_instance_norm(
+    op: Site, x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float
+) -> Tensor:
+    """Normalizes each group as one channel of InstanceNormalization, then applies the scale and the bias."""
+    op.require(op.view.since >= 21, "its scale and bias are per group")
+    grouped = op.Reshape(x, [0, num_groups, -1])
+    normal = op.InstanceNormalization(grouped, np.ones(num_groups), np.zeros(num_groups), epsilon=epsilon)
+    gain, shift = (op.Reshape(each, [-1, *[1] * (x.rank - 2)]) for each in (scale, bias))
+    return op.Reshape(normal, op.Shape(x)) * gain + shift
+
+
+@rule("LpNormalization", cures=[norm_order, norm_order_or_l1], grade=Grade.ROUNDING, tolerance=1e-5)
+def decompose_lp_normalization(op: Site, x: Tensor, *, axis: int, p: int) -> Tensor:
+    """x / sum(|x| ** p) ** (1 / p), and 0 where the norm is."""
+    length = norm(op, x, p, lambda y: op.ReduceSum(y, axes=[axis]))
+    return op.Where(op.Equal(length, 0), 0, widened(x) / length).cast(x.dtype)

@@ -1,5 +1,0 @@
-"""Computes on tensors of a fixed size, where the model's own sizes vary with the data or with a loop's iteration.
-
-Such a tensor is held at its largest size, with the real elements first on each axis. `sources` starts these
-padded tensors, `operators` carries them through the graph, and `rule` decides where that removes a refusal.
-"""

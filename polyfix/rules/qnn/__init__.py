@@ -1,1 +1,0 @@
-"""Rewrites for the QNN HTP. Its shapes are static, so these rules may rely on that."""

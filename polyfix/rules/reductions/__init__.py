@@ -1,0 +1,1 @@
+"""Operators that reduce, accumulate, count or rank along an axis."""

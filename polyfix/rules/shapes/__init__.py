@@ -1,0 +1,1 @@
+"""Operators on shapes, and tensors of too many axes."""

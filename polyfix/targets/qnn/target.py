@@ -1,0 +1,44 @@
+"""The target `qnn-htp`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import onnx_ir as ir
+
+from polyfix.authoring import Workspace
+from polyfix.files.inputs import Feed
+from polyfix.progress import Progress
+from polyfix.targets.qnn import check
+from polyfix.targets.qnn.limits import TABLE
+from polyfix.targets.target import Target
+from polyfix.verify.compiler import Verdict
+from polyfix.verify.samples import Sampler
+
+T = ir.DataType
+
+
+class Htp(Target):
+    family, title, flag = "qnn", "QNN HTP", "qnn-htp"
+    releases = ((2, 7),)
+    distributions = ("onnxruntime-qnn",)
+    table = TABLE
+
+    opsets = range(11, 29)  # the provider misreads earlier ones, and ONNX Runtime loads no later one
+    absent_types = frozenset({T.DOUBLE, T.BFLOAT16, T.INT8, T.INT4})
+    short_integers = frozenset({T.INT32, T.INT64})
+    integers_as_floats = frozenset({"ArgMax", "ArgMin", "CumSum", "ReduceSum", "ScatterND", "TopK"})
+    saturates_integers = True
+    computes_in_fp16 = True
+
+    def __str__(self) -> str:
+        return self.title  # its version is that of ONNX Runtime's provider, which would pass for the SDK's
+
+    def compile(
+        self, work: Workspace, path: Path, feeds: Sequence[Feed], sampler: Sampler, progress: Progress
+    ) -> Verdict:
+        return check.confirm(work, path, feeds, progress)
+
+
+TARGETS = [Htp]

@@ -1,0 +1,101 @@
+"""What each vendor's target is made from."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib import metadata
+from pathlib import Path
+from typing import ClassVar
+
+from polyfix.authoring import Workspace
+from polyfix.errors import PolyfixError
+from polyfix.files.inputs import Feed
+from polyfix.forms.dialect import Dialect, Limit
+from polyfix.forms.types import boolean_tensor
+from polyfix.options import Options
+from polyfix.progress import Progress
+from polyfix.report import Check
+from polyfix.targets.table import Entry, Version, refuses, spans
+from polyfix.verify.compiler import Verdict, not_confirmed
+from polyfix.verify.samples import Sampler
+
+NO_BOOL = "no-bool"  # in a span of versions: any target under --no-bool
+
+_WITHOUT_BOOLEANS = refuses(
+    boolean_tensor,
+    on=NO_BOOL,
+    cause="`--no-bool` allows no boolean tensor.",
+    advice="Export the model with a numeric mask in its place.",
+)
+# What users declare with `polyfix.limit`.
+OWN_LIMITS: list[Entry] = []
+
+
+class Target(Dialect):
+    """One version of a compiler. A subclass sets these attributes, and those of `Dialect` in which it differs."""
+
+    family: ClassVar[str]  # its word in a span of versions
+    title: ClassVar[str]
+    flag: ClassVar[str]  # its name for --target, to which a version may be added
+    releases: ClassVar[Sequence[Version]]  # those that its table describes, from the oldest on
+    table: ClassVar[Sequence[Entry]]
+    distributions: ClassVar[Sequence[str]] = ()  # the Python packages that bring the compiler
+    is_default: ClassVar[bool] = False  # whether it may be chosen without --target
+
+    def __init__(self, version: Version, *, no_bool: bool = False) -> None:
+        self.version, self._no_bool = version, no_bool
+        limits = (self._resolved(entry) for entry in (_WITHOUT_BOOLEANS, *self.table, *OWN_LIMITS))
+        super().__init__(limit for limit in limits if any(limit.operators.values()))
+
+    def _resolved(self, entry: Entry) -> Limit:
+        operators = {name: versions is None or self.within(versions) for name, versions in entry.versions.items()}
+        return replace(entry.limit, operators=operators)
+
+    def __str__(self) -> str:
+        return "{} {}.{}".format(self.title, *self.version)
+
+    def within(self, versions: str) -> bool:
+        """Whether this is one of the versions, which are written as in "trt<10.7 rtx"."""
+        families = (self.family, NO_BOOL) if self._no_bool else (self.family,)
+        return any(span.family in families and span.holds(self.version) for span in spans(versions))
+
+    @classmethod
+    @functools.cache
+    def installed_version(cls) -> Version | None:
+        for distribution in cls.distributions:
+            with contextlib.suppress(metadata.PackageNotFoundError):
+                major, minor, *_ = metadata.version(distribution).split(".")
+                return int(major), int(minor)
+        return None
+
+    @property
+    def is_installed(self) -> bool:
+        return self.installed_version() == self.version
+
+    def confirm(
+        self, work: Workspace, path: Path, feeds: Sequence[Feed], sampler: Sampler, progress: Progress
+    ) -> Verdict:
+        """The compiler's verdict on the model in this file, which is known to run on `feeds`."""
+        if work.options.check == "none":
+            return not_confirmed("--check none.")
+        if not self.is_installed:
+            return not_confirmed(f"{self} is not installed.")
+        return self.compile(work, path, feeds, sampler, progress)
+
+    def compile(
+        self, work: Workspace, path: Path, feeds: Sequence[Feed], sampler: Sampler, progress: Progress
+    ) -> Verdict:
+        """Ask the installed compiler."""
+        return not_confirmed(f"polyfix cannot run {self}.")
+
+    def load_plugins(self, options: Options, progress: Progress) -> None:
+        """Set `plugins` from the libraries that the options name."""
+        if options.plugins:
+            raise PolyfixError(f"--plugins takes TensorRT plugins, and the target is {self}.")
+
+    def plugin_checks(self, work: Workspace, output: Path) -> list[Check]:
+        """What the report says of the plugins that the fixed model needs."""
+        return []

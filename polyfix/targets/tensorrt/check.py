@@ -1,0 +1,67 @@
+"""Asks the installed TensorRT or TensorRT-RTX to parse or build the fixed model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from polyfix.authoring import Workspace
+from polyfix.errors import brief
+from polyfix.files.inputs import Feed
+from polyfix.ir import graphs
+from polyfix.progress import Progress
+from polyfix.report import Blocker, Check, Outcome
+from polyfix.rewrite.rewriter import blocker_at
+from polyfix.targets.tensorrt.libraries import TENSORRT_WORKER, libraries
+from polyfix.verify.child import Child, ChildCrash, ChildError, ChildTimeout
+from polyfix.verify.compiler import Verdict, build_profiles, not_confirmed
+from polyfix.verify.samples import Sampler
+
+_GUESSED = "The sizes were guessed: give the real ones with --trt-min-shapes and --trt-max-shapes."
+
+
+def confirm(
+    module: str, work: Workspace, path: Path, sampler: Sampler, feeds: Sequence[Feed], progress: Progress
+) -> Verdict:
+    """`feeds` are inputs that the model is known to run on, for the dimensions that no profile gives."""
+    target = work.target
+    building = work.options.check == "build" and (bool(feeds) or sampler.obstacle() is None)
+    progress.step(f"{'Building' if building else 'Parsing'} with {target}")
+    crashed = False
+    with Child(TENSORRT_WORKER, work.options.timeout, progress) as child:
+        try:
+            child.call("start", module, libraries(work.options))
+        except ChildError as error:
+            return not_confirmed(f"{target} did not start: {error}")
+        try:
+            profiles = build_profiles(work, sampler, feeds) if building else None
+            errors = child.call("compile_model", module, str(path), profiles)
+        except ChildTimeout as error:
+            advice = "Raise --timeout, or use --check parse."
+            blocker = Blocker("compiler", f"{target} did not finish.", "", detail=f"{error}.", advice=advice)
+            return Verdict(Check("compiler", Outcome.FAILED, f"{target}: {error}."), [blocker], timed_out=True)
+        except ChildError as error:
+            crashed = isinstance(error, ChildCrash)
+            errors = [(None, "", f"{error}." if crashed else str(error))]
+    guessed = building and sampler.is_guessing
+    if not errors:
+        detail = f"{target} built an engine." if building else f"{target} parsed it; no engine was built."
+        return Verdict(Check("compiler", Outcome.PASSED, f"{detail} {_GUESSED * guessed}".strip()), built=building)
+    blockers = [_blocker(work, index, name, message, guessed) for index, name, message in errors]
+    return Verdict(
+        Check("compiler", Outcome.FAILED, f"{target} refuses it: {blockers[0].detail}"), blockers, crashed=crashed
+    )
+
+
+def _blocker(work: Workspace, index: int | None, name: str, message: str, guessed: bool) -> Blocker:
+    graph = work.model.graph
+    nodes = list(graphs.walk(graph))
+    node = next((node for node in nodes if name and node.name == name), None)
+    if node is None and index is not None and 0 <= index < len(graph):
+        node = graph[index]
+    if node is None:  # the builder's errors quote a layer, which is named after its node or its output
+        words = set(message.replace(":", " ").replace(",", " ").split()) | set(message.split())
+        node = next((n for n in nodes if n.name in words or f"node_of_{n.outputs[0].name}" in words), None)
+    cause = f"{work.target} refuses the model, for a reason that no rule knows."
+    advice = _GUESSED if guessed and index is None else "Change this part at export."
+    return blocker_at(node, "compiler", cause, brief(message), advice)

@@ -1,0 +1,80 @@
+"""Which nodes the loaded TensorRT plugins serve, by the parser's own way of looking them up."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from polyfix.forms.dialect import Plugins
+from polyfix.ir import schemas
+from polyfix.targets.target import Target
+
+# From here on, a plugin can take precedence over a local function of the same name.
+_OVER_FUNCTIONS = "trt>=10.7 rtx>=1.7"
+# From here on it does so only for a node with `plugin_namespace`, and then over a standard operator too.
+_OVERRIDE_BY_ATTRIBUTE = "trt>=10.15 rtx>=1.7"
+_HOW_TO_LOAD = "Build it with polyfix-build-plugins, and give the library with --plugins"
+_NO_PLUGINS = "rtx<1.7"
+_DOMAIN_AS_NAMESPACE = "trt>=10.10 rtx"
+
+
+class Plugin(NamedTuple):
+    name: str
+    version: str = "1"
+    namespace: str = ""
+
+    def __str__(self) -> str:
+        return f"'{self.name}' (version '{self.version}', namespace '{self.namespace}')"
+
+
+def wanted_by(node: ir.Node) -> Plugin:
+    def text(name: str, default: str) -> str:
+        return str(node.attributes[name].value) if name in node.attributes else default
+
+    return Plugin(node.op_type, text("plugin_version", "1"), text("plugin_namespace", ""))
+
+
+class Registry(Plugins):
+    exist = True
+
+    def __init__(self, target: Target, loaded: Iterable[Plugin] = ()) -> None:
+        self._target, self.loaded = target, frozenset(loaded)
+        self.replace_functions = target.within(_OVER_FUNCTIONS)
+
+    def serves(self, node: ir.Node, *, is_call: bool = False) -> bool:
+        return self.match(node, is_call=is_call) is not None
+
+    def why_not_loaded(self, name: str) -> str:
+        return "" if Plugin(name) in self.loaded else f"the plugin {name} would serve. {_HOW_TO_LOAD}"
+
+    def match(self, node: ir.Node, *, is_call: bool = False) -> Plugin | None:
+        if not self.loaded or self._target.within(_NO_PLUGINS) or not self._is_looked_up(node, is_call):
+            return None
+        wanted = wanted_by(node)
+        candidates = [wanted, *[wanted._replace(namespace=node.domain)] * self._target.within(_DOMAIN_AS_NAMESPACE)]
+        return next((plugin for plugin in candidates if plugin in self.loaded), None)
+
+    def _is_looked_up(self, node: ir.Node, is_call: bool = False) -> bool:
+        """The parser finds its own importers by the op type alone, whatever the domain."""
+        by_attribute = self._target.within(_OVERRIDE_BY_ATTRIBUTE)
+        if by_attribute and "plugin_namespace" in node.attributes:
+            return True
+        if node.op_type == "NonZero":
+            return self._target.within("rtx")
+        if is_call and (by_attribute or not self.replace_functions):
+            return False
+        return schemas.first_opset(node.op_type) is None
+
+    def why_not(self, node: ir.Node) -> str:
+        if not self._is_looked_up(node):
+            return "The parser takes it for the standard operator of that name." if node.domain else ""
+        wanted = wanted_by(node)
+        if self._target.within(_NO_PLUGINS):
+            return f"{self._target} takes no plugins."
+        if node.op_type == "NonZero" and not node.domain:
+            return f"The plugin NonZero would serve. {_HOW_TO_LOAD}."
+        if namesakes := sorted(plugin for plugin in self.loaded if plugin.name == wanted.name):
+            return f"It asks for the plugin {wanted}, and what is loaded is {' and '.join(map(str, namesakes))}."
+        return f"It asks for the plugin {wanted}, which no library given with --plugins has."
