@@ -80,6 +80,8 @@ class Job:
             self._ask_compiler(rewriter.work, draft, original)
             report.checks += self.target.plugin_checks(rewriter.work, output)
 
+            report.next_command = self.target.next_command(rewriter.work, output) if report.ok else ""
+
             draft.publish()
             for older in draft.other_data_files():
                 self._progress.step(f"Kept '{older}', which '{output}' does not read. Delete it if no other model does")

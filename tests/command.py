@@ -2,6 +2,9 @@
 
 import contextlib
 import io
+import os
+import subprocess
+import sys
 from dataclasses import dataclass
 
 import onnx
@@ -25,6 +28,14 @@ def polygraphy(*arguments):
         except SystemExit as stop:
             status = stop.code
     return Finished(status, printed.getvalue())
+
+
+def shell(command, folder):
+    """Runs a command line in a process of its own, with this environment's `python` and `polygraphy`."""
+    path = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
+    environment = os.environ | {"PATH": path, "PYTHONUNBUFFERED": "1"}
+    merged = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.run(["bash", "-c", command], cwd=folder, env=environment, **merged)
 
 
 def sanitize(model, output, *flags):

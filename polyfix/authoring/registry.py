@@ -71,6 +71,7 @@ class Rule:
     opt_in: bool = False
     flag: str = ""
     tidying: bool = False
+    cost: str = ""
     before_bodies: bool = False
     order: int = 0
 
@@ -120,6 +121,7 @@ def rule(
     finite_only: bool = False,
     opt_in: bool = False,
     tidying: bool = False,
+    cost: str = "",
     before_bodies: bool = False,
     order: int = 0,
 ) -> Callable[[_F], _F]:
@@ -137,7 +139,8 @@ def rule(
         tolerance: The relative error bound of a rule that is within rounding.
         finite_only: On NaN or infinity its result can differ from ONNX Runtime's. Each fix on floats says so.
         opt_in: Off until `--enable` names it.
-        tidying: It only tidies up, so it is not worth tying the model to a profile.
+        tidying: It only tidies up, so the summary only counts it, and it never ties the model to a profile.
+        cost: Why the result may run slower, for the summary. Where only some fixes do, set `op.cost`.
         before_bodies: It is tried before the node's subgraphs are rewritten.
         order: Among a user's own rules for one node, the lowest is tried first. Up to 0, they go ahead of
             polyfix's, and above 0 after them. `rewrite/schedule.py` has the order of polyfix's own.
@@ -156,6 +159,8 @@ def model_pass(
     tolerance: float = 0,
     opt_in: bool = False,
     flag: str = "",
+    tidying: bool = False,
+    cost: str = "",
 ) -> Callable[[_F], _F]:
     """Register a generator that edits the model as a whole. `rewrite/schedule.py` says when it runs.
 

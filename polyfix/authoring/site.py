@@ -40,6 +40,7 @@ class Site(Builder):
         super().__init__(work)
         self.view, self.node, self.target, self.walk = view, view.node, work.target, walk
         self.detail = ""
+        self.cost = ""  # why the result may run slower
         self.grade: Grade | None = None
         self.upstream: list[ir.Value] = []  # earlier values whose dimensions `dims` may read too
 

@@ -34,8 +34,6 @@ class Check(ModelTool):
         parser.add_argument("--no-narrow", action="store_true", help="Do not narrow a failure of the compiler")
 
     def run_impl(self, args: argparse.Namespace) -> int:
-        from polyfix.report.wording import verdict
-
         model, saved, narrow = Path(args.model_file), Path(args.reproducer_dir), not args.no_narrow
         with plain_errors():
             if model.is_dir():
@@ -51,6 +49,4 @@ class Check(ModelTool):
                 progress=G_LOGGER.info,
                 **self.options(),
             )
-        status = show(report)
-        (G_LOGGER.error if status else G_LOGGER.finish)(verdict(report))
-        return status
+        return show(report)

@@ -11,7 +11,7 @@ from polyfix.ir import graphs
 from polyfix.ir.editor import CONSTANT_NAME
 
 
-@model_pass()
+@model_pass(tidying=True)
 def remove_dead_nodes(work: Workspace) -> Iterator[Change]:
     """Removes nodes and initializers that no output depends on. The parser would refuse them all the same."""
     yield from _prune(work.model.graph)
@@ -33,7 +33,7 @@ def _prune(graph: ir.Graph) -> Iterator[Change]:
                 yield Change(name, operator="initializer")
 
 
-@model_pass()
+@model_pass(tidying=True)
 def remove_unused_functions(work: Workspace, *, called_at_first: Set[ir.OperatorIdentifier]) -> Iterator[Change]:
     """Removes the local functions whose calls were all inlined."""
     functions = work.model.functions

@@ -20,7 +20,7 @@ _PLACEHOLDERS = ("?", "-1", "None", "")
 _PER_AXIS = ("dilations", "kernel_shape", "output_padding", "output_shape", "pads", "strides")
 
 
-@model_pass(error="Nodes in a graph must be topologically sorted")
+@model_pass(error="Nodes in a graph must be topologically sorted", tidying=True)
 def sort_nodes(work: Workspace) -> Iterator[Change]:
     """Puts each node after those that it reads from."""
     for graph in (work.model.graph, *(function.graph for function in work.model.functions.values())):
@@ -43,7 +43,7 @@ def _is_sorted(graph: ir.Graph, done: set[ir.Node | None]) -> bool:
     return True
 
 
-@model_pass()
+@model_pass(tidying=True)
 def rename_duplicate_nodes(work: Workspace) -> Iterator[Change]:
     """Renames a node that has the name of an earlier one in its graph. ONNX Runtime refuses such a model."""
     for graph in graphs.all_graphs(work.model):
@@ -135,7 +135,7 @@ def separate_dimension_names(work: Workspace) -> Iterator[Change]:
                 yield Change(value.name or "", f"axis {axis} was named '{dim.value}'", "input")
 
 
-@model_pass(error="Graph must be in single static assignment (SSA) form")
+@model_pass(error="Graph must be in single static assignment (SSA) form", tidying=True)
 def rename_hiding_tensors(work: Workspace) -> Iterator[Change]:
     """Renames a tensor of a body, where a fix has made it hide an outer tensor of the same name."""
     for value in _hiding(work.model.graph, ChainMap()):
@@ -163,7 +163,7 @@ def _reads(graph: ir.Graph, values: Collection[ir.Value | None]) -> bool:
     return any(x is not None and x in values for node in graphs.walk(graph) for x in node.inputs)
 
 
-@model_pass(error="Inferred shape and existing shape differ")
+@model_pass(error="Inferred shape and existing shape differ", tidying=True)
 def correct_declared_shapes(work: Workspace) -> Iterator[Change]:
     """Corrects the outputs, inputs of bodies and `value_info` entries whose type or shape the facts contradict.
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 import jinja2
 
 from polyfix.report import drawing, wording
+from polyfix.report.notices import notices
 from polyfix.report.record import Fix, Picture, Report
 
 # For each rule or blocker. The JSON report has them all.
@@ -30,6 +31,8 @@ def page(reports: Report | Sequence[Report]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(wording=wording, drawing=drawing, by_picture=_by_picture, MAX_LISTED=MAX_LISTED)
+    environment.globals.update(
+        wording=wording, notices=notices, drawing=drawing, by_picture=_by_picture, MAX_LISTED=MAX_LISTED
+    )
     is_folder = not isinstance(reports, Report)
     return environment.get_template("page.html").render(reports=reports if is_folder else [reports], folder=is_folder)

@@ -8,7 +8,10 @@ from dataclasses import dataclass, field, replace
 
 @dataclass(frozen=True, slots=True)
 class Fix:
-    """One rewrite. `node` names the node of the original model, or the tensor, that it was made for."""
+    """One rewrite. `node` names the node of the original model, or the tensor, that it was made for.
+
+    `cost` says why the result may run slower. `tidying` marks folding, the removal of dead nodes and the like.
+    """
 
     rule: str
     grade: str
@@ -16,6 +19,9 @@ class Fix:
     operator: str = ""
     detail: str = ""
     was_misread: bool = False
+    on_profile: bool = False
+    cost: str = ""
+    tidying: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -171,7 +177,11 @@ class Diagnosis:
 
 @dataclass
 class Report:
-    """`error` says why no model was written. `pictures` go by the index of the fix, and are made for HTML only."""
+    """All that one run found, did and checked.
+
+    `error` says why no model was written. `next_command` is the shell command that builds or runs the fixed model,
+    and is empty unless that is ready. `pictures` go by the index of the fix, and are made for HTML only.
+    """
 
     target: str
     model: str = ""
@@ -187,6 +197,7 @@ class Report:
     nodes_after: int = 0
     bytes_before: int = 0
     bytes_after: int = 0
+    next_command: str = ""
     diagnosis: Diagnosis | None = None
     pictures: dict[int, Picture] = field(default_factory=dict, repr=False, compare=False)
 
@@ -196,5 +207,6 @@ class Report:
         return not self.error and not self.blockers and all(check.outcome != Outcome.FAILED for check in self.checks)
 
     def forget(self, temporary: object) -> None:
-        """Put a placeholder for the path of a model that will be gone when someone reads the report."""
+        """Take out the path of a model that will be gone when someone reads the report."""
+        self.next_command = ""
         self.checks = [replace(c, detail=c.detail.replace(str(temporary), "FIXED.onnx")) for c in self.checks]

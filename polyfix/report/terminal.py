@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from polyfix.report import wording
+from polyfix.report.notices import is_noticed, notices
 from polyfix.report.record import Blocker, Check, Diagnosis, Fix, Kept, Outcome, Overview, Report, Reproducer
 from polyfix.report.wording import count
 
 _SHOWN = 5
+# In "Equal in 2 runs on made-up data: x:[1,4]; x:[2,4].", all from the first colon on.
+_SHAPES_OF_RUNS = re.compile(r"(?<= data): .*?(?=\.(?: [A-Z]|$))")
 
 
 def printable(text: str) -> str:
@@ -24,27 +29,53 @@ def _subject(item: Fix | Blocker | Kept) -> str:
     return ": ".join(filter(None, (subject, item.detail)))
 
 
-def _subjects(items: Sequence[Fix | Blocker | Kept], shown: int | None) -> Iterator[str]:
-    yield from (f"    {_subject(item)}" for item in items[:shown])
-    if shown is not None and len(items) > shown:
-        yield f"    ... and {len(items) - shown:,} more (-v lists them)"
+def _listed(lines: Sequence[str], shown: int | None, indent: str = "  ") -> Iterator[str]:
+    """`shown` is how many to give, and None for all, as under -v."""
+    yield from (indent + line for line in lines[:shown])
+    if shown is not None and len(lines) > shown:
+        yield f"{indent}... and {len(lines) - shown:,} more (-v lists them)"
 
 
-def _fixes(report: Report, shown: int | None) -> Iterator[str]:
-    yield f"{count(len(report.fixes), 'fix')}:" if report.fixes else "No fix was made."
+def _subjects(items: Sequence[Fix | Blocker | Kept], shown: int | None = None) -> Iterator[str]:
+    return _listed([*map(_subject, items)], shown, "    ")
+
+
+def _notices(report: Report, shown: int | None) -> Iterator[str]:
+    for heading, lines in notices(report).items():
+        yield f"{heading}:"
+        yield from _listed(lines, shown)
+
+
+def _fixes_in_brief(report: Report) -> Iterator[str]:
+    """A line for each rule, and one for all the tidying."""
+    if report.fixes:
+        yield "Fixes (-v lists each):"
+    for (rule, grade), group in wording.fixes_by_rule(report).items():
+        if fixes := [fix for fix in group.values() if not fix.tidying]:
+            operators = [*dict.fromkeys(fix.operator for fix in fixes)]
+            kinds = ", ".join(operators[:_SHOWN]) + ", ..." * (len(operators) > _SHOWN)
+            only = replace(fixes[0], detail="") if is_noticed(fixes[0]) else fixes[0]
+            where = _subject(only) if len(fixes) == 1 else kinds
+            yield f"  {rule} x{len(fixes):,} ({grade})" + f": {where}" * bool(where)
+    if tidying := Counter(fix.rule for fix in report.fixes if fix.tidying):
+        yield f"  Tidying: {wording.tally(tidying)}"
+
+
+def _fixes_in_full(report: Report) -> Iterator[str]:
+    if report.fixes:
+        yield f"{count(len(report.fixes), 'fix')}:"
     for (rule, grade), fixes in wording.fixes_by_rule(report).items():
         yield f"  {rule} x{len(fixes):,} ({grade}): {report.rules.get(rule, '')}"
-        if any(fix.was_misread for fix in fixes.values()):
-            yield "    WARNING: the original can build without an error and compute WRONG results here."
-        yield from _subjects([*fixes.values()], shown)
-
-
-def _kept(report: Report, shown: int | None) -> Iterator[str]:
+        yield from _subjects([*fixes.values()])
     if report.kept_in_fp32:
-        yield f"{count(len(report.kept_in_fp32), 'node')} kept in FP32:"
+        yield "Kept in FP32:"
     for reason, nodes in wording.kept_by_reason(report).items():
         yield f"  {reason} x{len(nodes):,}"
-        yield from _subjects(nodes, shown)
+        yield from _subjects(nodes)
+    yield (
+        f"Nodes: {report.nodes_before:,} -> {report.nodes_after:,}. "
+        f"Bytes: {report.bytes_before:,} -> {report.bytes_after:,}."
+    )
 
 
 def _blockers(report: Report, shown: int | None) -> Iterator[str]:
@@ -62,17 +93,21 @@ def _blockers(report: Report, shown: int | None) -> Iterator[str]:
             yield "      -> `polygraphy check polyfix` looks for the nodes at fault."
 
 
-def _ranges(report: Report, shown: int | None) -> Iterator[str]:
-    if report.ranges:
-        is_guessed = any(each.basis == "usual" for each in report.ranges)
-        yield "It relies on these values" + " (--val-range or --load-inputs gives yours)" * is_guessed + ":"
-        yield from (f"  {wording.reliance(each)}" for each in report.ranges[:shown])
-        if shown is not None and len(report.ranges) > shown:
-            yield f"  ... and {len(report.ranges) - shown:,} more (-v lists them)"
+def _is_routine(check: Check) -> bool:
+    """Whether it is a preliminary that passed, with no reservation in a second sentence."""
+    return check.name in ("checker", "original") and check.outcome == Outcome.PASSED and ". " not in check.detail
 
 
-def _checks(checks: Iterable[Check]) -> Iterator[str]:
-    return (f"  {wording.CHECK_TITLES[check.name]}: {check.outcome}. {check.detail}" for check in checks)
+def _checks(checks: Iterable[Check], shown: int | None) -> Iterator[str]:
+    """Those that failed or did not run come first. In brief, one that passed keeps all its reservations."""
+    for check in sorted(checks, key=lambda each: [Outcome.FAILED, Outcome.NOT_RUN, Outcome.PASSED].index(each.outcome)):
+        title = wording.CHECK_TITLES[check.name]
+        if check.outcome != Outcome.PASSED:
+            yield f"  {title}: {check.outcome.upper()}. {check.detail}"
+        elif shown is None:
+            yield f"  {title}: passed. {check.detail}"
+        elif not _is_routine(check):
+            yield f"  {title}: passed. {_SHAPES_OF_RUNS.sub('', check.detail)}"
 
 
 def _overview(overview: Overview) -> Iterator[str]:
@@ -100,44 +135,43 @@ def _reproducer(reproducer: Reproducer) -> Iterator[str]:
 
 
 def _diagnosis(report: Report, diagnosis: Diagnosis, shown: int | None) -> Iterator[str]:
-    yield from _overview(diagnosis.overview)
     if diagnosis.problems:
         operators = Counter(problem.blocker.operator for problem in diagnosis.problems if problem.blocker.operator)
-        tally = ", ".join(f"{operator} {number:,}" for operator, number in operators.most_common())
-        yield f"{count(len(diagnosis.problems), 'blocker')}{f' ({tally})' if tally else ''}:"
+        yield f"Blockers ({wording.tally(dict(operators.most_common()))}):" if operators else "Blockers:"
         yield from _blockers(report, shown)
     if diagnosis.reproducer:
         yield from _reproducer(diagnosis.reproducer)
-    yield from _ranges(report, shown)
     yield "The model as it is:"
-    yield from _checks([diagnosis.compiler])
+    yield from _checks([diagnosis.compiler], shown)
     if not report.fixes:
-        yield from _checks(check for check in report.checks if check.name in (*wording.NARROWING_CHECKS, "plugins"))
+        yield from _checks((c for c in report.checks if c.name in (*wording.NARROWING_CHECKS, "plugins")), shown)
     if report.fixes and (diagnosis.problems or report.error):
-        yield f"A trial with {count(len(report.fixes), 'fix')}:"
-        yield from _checks(report.checks)
+        yield "A trial with the fixes:"
+        yield from _checks(report.checks, shown)
         yield from (f"  {line}" for line in report.error.split("\n") if line)
+    yield from _notices(report, shown)
+    yield from _overview(diagnosis.overview)
+    if any(problem.fixed for problem in diagnosis.problems):
+        yield "Next: `polygraphy surgeon polyfix-sanitize`, with the same options and `-o FILE`, makes the fixes."
 
 
 def _repair(report: Report, shown: int | None) -> Iterator[str]:
-    yield from _fixes(report, shown)
-    yield from _kept(report, shown)
-    if report.blockers or all(check.outcome != Outcome.FAILED or check.name == "compiler" for check in report.checks):
-        yield f"{count(len(report.blockers), 'blocker')} left:" if report.blockers else "No blocker is left."
+    yield from _notices(report, shown)
+    if report.blockers:
+        yield "Blockers left:"
         yield from _blockers(report, shown)
-    yield from _ranges(report, shown)
+    yield from _fixes_in_full(report) if shown is None else _fixes_in_brief(report)
     yield "Checks:"
-    yield from _checks(report.checks)
-    yield (
-        f"Nodes: {report.nodes_before:,} -> {report.nodes_after:,}. "
-        f"Bytes: {report.bytes_before:,} -> {report.bytes_after:,}."
-    )
+    yield from _checks(report.checks, shown)
+    if report.next_command:
+        yield f"Next: {report.next_command}"
 
 
 def summary(report: Report, *, verbose: bool = False) -> str:
+    """The verdict, then what a user must know or do. `verbose` adds every fix, and all that each check did."""
     shown = None if verbose else _SHOWN
     lines = _diagnosis(report, report.diagnosis, shown) if report.diagnosis else _repair(report, shown)
-    return "\n".join(map(printable, [f"Target: {report.target}", *lines]))
+    return "\n".join(map(printable, [wording.verdict(report), *lines]))
 
 
 def table(reports: Sequence[Report]) -> str:

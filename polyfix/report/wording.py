@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from polyfix.report.record import Blocker, Check, Fix, Kept, Outcome, Problem, Report, ValueRange
 
@@ -27,6 +27,10 @@ NARROWING_CHECKS = ("int64", "double", "htp-fp16")
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("x") else "s")
+
+
+def tally(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} x{number:,}" for name, number in counts.items())
 
 
 def span(low: float, high: float) -> str:
@@ -56,10 +60,10 @@ def verdict(report: Report) -> str:
         return f"{count(total, 'blocker')}; polyfix fixes {share}." + (_unconfirmed(report.checks) if fixed else "")
     if report.error:
         return "Failed. No model was written."
-    made = count(len(report.fixes), "fix")
     if not report.ok:
-        return f"{made}; {count(len(report.blockers), 'blocker')} left."
-    return f"{made}; no blocker left." + _unconfirmed(report.checks)
+        left = f"{count(len(report.blockers), 'blocker')} left" if report.blockers else "a check failed"
+        return f"Not ready: {left}."
+    return ("Fixed: no blocker left." if report.fixes else "No fix was needed.") + _unconfirmed(report.checks)
 
 
 def _unconfirmed(checks: Iterable[Check]) -> str:
@@ -91,8 +95,8 @@ def kept_by_reason(report: Report) -> dict[str, list[Kept]]:
 
 
 def fixes_by_rule(report: Report) -> dict[tuple[str, str], dict[int, Fix]]:
-    """By rule and grade, each under its index."""
+    """By rule and grade, each under its index. Tidying comes last."""
     groups: dict[tuple[str, str], dict[int, Fix]] = defaultdict(dict)
-    for index, fix in enumerate(report.fixes):
+    for index, fix in sorted(enumerate(report.fixes), key=lambda pair: pair[1].tidying):
         groups[fix.rule, fix.grade][index] = fix
     return groups

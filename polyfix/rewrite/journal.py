@@ -39,16 +39,19 @@ class Journal:
         on_profile: bool = False,
         misread: bool = False,
         others: Iterable[str] = (),
+        cost: str = "",
     ) -> None:
         """`others` are the further nodes that the fix changed."""
         grade = grade or rule.grade
         for name in (subject, *others) if rule.tolerance and grade is not Grade.EXACT else ():
             self.tolerances[name] = max(rule.tolerance, self.tolerances.get(name, 0))
-        self.relies_on_profile |= on_profile or grade is Grade.PROFILE
+        self.relies_on_profile |= (is_bound := on_profile or grade is Grade.PROFILE)
         if on_profile and grade is Grade.EXACT:
             grade = Grade.PROFILE
         elif on_profile:
             detail = f"{detail} Holds within the profile.".strip()
         if grade is Grade.ROUNDING and rule.tolerance:
             detail = f"{detail} Relative error at most {rule.tolerance:g}.".strip()
-        self.fixes.append(Fix(rule.name, grade.value, subject, operator, detail, misread))
+        cost = cost or rule.cost
+        detail = f"{cost} {detail}".strip()
+        self.fixes.append(Fix(rule.name, grade.value, subject, operator, detail, misread, is_bound, cost, rule.tidying))

@@ -132,7 +132,7 @@ class Sweep:
         if rule.finite_only and any(map(_is_live_float, view.inputs)):
             detail = f"{detail} Assumes finite values.".strip()
             grade = Grade.ASSUMPTION if (grade or rule.grade) is Grade.EXACT else grade
-        self._journal.record(rule, origin(view.node), view.operator, detail, grade, on_profile, misread)
+        self._journal.record(rule, origin(view.node), view.operator, detail, grade, on_profile, misread, cost=site.cost)
         if camera := self._journal.camera:
             camera.splice(len(self._journal) - 1, self._facts, view.node, site.nodes, replacements)
         return self._work.splice(view.node, rule.name, site.nodes, replacements)

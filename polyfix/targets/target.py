@@ -91,6 +91,10 @@ class Target(Dialect):
         """Ask the installed compiler."""
         return not_confirmed(f"polyfix cannot run {self}.")
 
+    def next_command(self, work: Workspace, output: Path) -> str:
+        """The shell command that builds or runs the fixed model in this file."""
+        return ""
+
     def load_plugins(self, options: Options, progress: Progress) -> None:
         """Set `plugins` from the libraries that the options name."""
         if options.plugins:

@@ -34,7 +34,7 @@ def forget_operators():
 def test_facts_and_verification_continue_past_a_described_operator(tmp_path):
     source, out = saved(MODEL, tmp_path / "m.onnx"), tmp_path / "out.onnx"
     blind = sanitize(source, out, "--check", "none")
-    assert "Outputs: not run" in blind.text
+    assert "Outputs: NOT RUN" in blind.text
     assert "If" in {node.op_type for node in onnx.load(out).graph.node}
 
     told = sanitize(source, out, "--check", "none", "--load", EXAMPLE)

@@ -33,7 +33,12 @@ def model(tmp_path):
 def test_a_refused_model_is_fixed_verified_and_built(model, out):
     done = sanitize(model(EXAMPLE), out, "--target", "trt-rtx", *PROFILE)
     assert done.status == 0
-    for said in ("inline-if x1 (exact within the profile)", "Outputs: passed", "x:[8,16,3]", "built an engine"):
+    for said in (
+        "inline-if x1 (exact within the profile)",
+        "Outputs: passed",
+        "--trt-max-shapes 'x:[8,16,3]'",
+        "built an engine",
+    ):
         assert said in done.text
     fixed = onnx.load(out)
     assert "If" not in {node.op_type for node in fixed.graph.node}
@@ -45,7 +50,7 @@ def test_a_refused_model_is_fixed_verified_and_built(model, out):
 def test_the_compiler_reports_what_the_tables_were_not_allowed_to_fix(model, out):
     done = sanitize(model(EXAMPLE), out, "--target", "trt-rtx", *PROFILE, "--disable", "inline-if")
     assert done.status == 3
-    assert "Compiler: failed" in done.text
+    assert "Compiler: FAILED" in done.text
     assert out.exists()
 
 
@@ -54,7 +59,7 @@ def test_a_second_run_changes_nothing_and_keeps_to_the_stored_profile(model, out
     first = out.read_bytes()
     again = sanitize(out, out, *QUICK)
     assert (again.status, out.read_bytes()) == (0, first)
-    assert "No fix was made" in again.text
+    assert "No fix was needed" in again.text
     wider = sanitize(out, out, "--trt-min-shapes", "x:[1,4,3]", "--trt-max-shapes", "x:[8,16,3]")
     assert wider.status == 1
     assert "was fixed for 'x' from [2, 4, 3] to [8, 16, 3]" in wider.text
@@ -74,7 +79,7 @@ def test_every_blocker_is_listed_in_one_run(model, out):
     }"""
     done = sanitize(model(text), out, "--target", "trt10.3")
     assert done.status == 3
-    for said in ("3 blockers left", "'first'", "'second'", "--freeze-input axes:VALUE", "Outputs: not run"):
+    for said in ("3 blockers left", "'first'", "'second'", "--freeze-input axes:VALUE", "Outputs: NOT RUN"):
         assert said in done.text
     assert "Not confirmed: TensorRT 10.3 is not installed" in done.text
 
@@ -94,7 +99,7 @@ def test_a_compiler_past_its_time_limit_confirms_nothing(model, out):
 
 
 def test_without_a_profile_several_sizes_are_compared(model, out):
-    done = sanitize(model(MISH), out, "--target", "trt8.6", *QUICK)
+    done = sanitize(model(MISH), out, "--target", "trt8.6", "-v", *QUICK)
     assert "x:[1,4]; x:[2,4]; x:[3,4]" in done.text
 
 
@@ -121,7 +126,7 @@ def test_a_broken_export_is_reported_as_one(model, out):
 
 def test_the_users_data_is_used(model, out, tmp_path):
     save_json([{"x": np.ones((11, 4), np.float32)}], data := str(tmp_path / "inputs.json"))
-    assert "1 run on the given data: x:[11,4]" in sanitize(model(MISH), out, "--load-inputs", data, *QUICK).text
+    assert "1 run on the given data: x:[11,4]" in sanitize(model(MISH), out, "--load-inputs", data, "-v", *QUICK).text
     done = sanitize(
         model(MISH), out, "--load-inputs", data, "--trt-min-shapes", "x:[1,4]", "--trt-max-shapes", "x:[2,4]"
     )

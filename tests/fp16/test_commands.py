@@ -32,7 +32,9 @@ def test_each_report_lists_what_stays_and_external_weights_stay_external(model, 
     (want,) = runner(model)(feed)
     onnx.save(model, source := tmp_path / "in.onnx", save_as_external_data=True, location="in.data")
     reports = ("--report", tmp_path / "r.json", "--report", tmp_path / "r.html")
-    done = sanitize(source, tmp_path / "out.onnx", "--fp16", "--target", "trt-rtx", "--val-range", "[-1,1]", *reports)
+    done = sanitize(
+        source, tmp_path / "out.onnx", "--fp16", "--target", "trt-rtx", "--val-range", "[-1,1]", "-v", *reports
+    )
     assert done.status == 0, done.text
     assert "2 nodes kept in FP32" in done.text and "Mul '<b>up</b>': 'big' holds 1e+05." in done.text
     assert "FP16: passed" in done.text and "built an engine" in done.text

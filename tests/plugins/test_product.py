@@ -48,7 +48,7 @@ def test_a_refused_model_builds_with_its_plugin(library, tmp_path, plugin, dynam
 
     without = sanitize(source, out, *flags, "--no-verify")
     assert without.status == 3
-    assert "Compiler: failed" in without.text
+    assert "Compiler: FAILED" in without.text
     assert f"plugin {plugin} would serve" in without.text
 
     fixed = sanitize(source, out, *flags, "--plugins", library)

@@ -21,7 +21,11 @@ from polyfix.rules.support.blocks import within_budget
 MAX_PAIRS = 2**26
 
 
-@model_pass(helps=[non_zero, loop_sizes_vary], needs=limited_by(non_zero, loop_sizes_vary))
+@model_pass(
+    helps=[non_zero, loop_sizes_vary],
+    needs=limited_by(non_zero, loop_sizes_vary),
+    cost="What had a varying size is computed at its largest size.",
+)
 def pad_varying_sizes(work: Workspace) -> Iterator[Change | NeedsOpset]:
     """Computes at the largest size and masks the excess, where a size varies with the data or a loop's iteration.
 

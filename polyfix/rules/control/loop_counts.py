@@ -152,7 +152,7 @@ def trim_scan_outputs(op: Site, trips: Tensor, *, body: ir.Graph) -> list[Tensor
     return [*results[:carried], *(cut(op, scanned, 0, count) for scanned in results[carried:])]
 
 
-@rule("Loop", cures=scan_output_unbounded)
+@rule("Loop", cures=scan_output_unbounded, cost="The loop runs twice.")
 def count_iterations_first(op: Site, trips: Tensor | None, *, body: ir.Graph) -> list[Tensor]:
     """Runs the Loop once to count its iterations, and again with that trip count to collect the scan outputs.
 

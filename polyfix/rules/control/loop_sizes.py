@@ -107,7 +107,7 @@ def slice_after_branches(op: Site, condition: Tensor) -> Tensor | None:
     return op.Slice(op.tensor(a.input_value(0)), start, end, axes=a.ints("axes"), steps=a.ints("steps"))
 
 
-@rule("Loop", cures=carried_shape_changes)
+@rule("Loop", cures=carried_shape_changes, cost="Each iteration works on a buffer of the final size.")
 def preallocate_carried_value(op: Site, trips: Tensor | None, *, body: ir.Graph) -> list[Tensor]:
     """Carries a value that Concat extends in a buffer of its final size. The body reads the part written so far.
 

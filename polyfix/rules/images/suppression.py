@@ -19,7 +19,7 @@ MAX_ROUNDS = 8192
 _OPEN, _DROPPED = -1, -2
 
 
-@rule("NonMaxSuppression", cures=missing_operator, finite_only=True)
+@rule("NonMaxSuppression", cures=missing_operator, finite_only=True, cost="A loop picks one box at a time.")
 def nms_by_loop(
     op: Site,
     boxes: Tensor,

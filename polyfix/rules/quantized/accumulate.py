@@ -123,7 +123,7 @@ def conv(op: Site, x: Tensor, w: Tensor, x_zero: Tensor | None, w_zero: Tensor |
     settings = {name: op.view.attr(name) for name in CONV_SETTINGS}
     p, q, summed = _offset(op, x, x_zero), _offset(op, w, w_zero), range(1, w.rank)
     if q is not None or (p is not None and str(settings["auto_pad"]).startswith("SAME")):
-        op.detail = "It runs in floating point, not on an INT8 kernel."
+        op.cost = "The product runs in floating point, not on an INT8 kernel."
         left = codes.centred(op, x, x_zero, lambda zero: zero)
         right = codes.centred(op, w, w_zero, lambda zero: per_channel(op, zero, w.rank + 1))
         parts = _parts(op, w, summed, 255 * 255, is_centred=False)

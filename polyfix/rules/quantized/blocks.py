@@ -91,7 +91,7 @@ def expand_matmul_nbits(op: Site, *inputs: Tensor, K: int, N: int, block_size: i
     if length > K:
         x = op.Pad(x, pads=[0] * (2 * x.rank - 1) + [length - K])
     if _stored_type(op, bits, N) == INT8:
-        op.detail = "The weights take 8 bits each in the file, and the product runs in floating point."
+        op.cost = "The weights take 8 bits each in the file, and the product runs in floating point."
         stored = codes.weights(op, INT8, [blocks, block_size, N], lambda: read().T.reshape(blocks, block_size, N))
         steps = codes.widen(op, stored) if offsets is None else codes.widen(op, stored) - offsets.T[:, None]
         return plus(x @ op.Reshape(steps * factors[:, None], [length, N]).cast(x.dtype), bias)

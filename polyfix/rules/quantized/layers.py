@@ -163,7 +163,7 @@ def expand_dynamic_quantize_lstm(op: Site, *inputs: Tensor) -> list[Tensor]:
         op.Transpose(codes.centred(op, stored, zero, by_gate) * by_gate(scale), perm=[0, 2, 1])
         for stored, scale, zero in ((w, w_scale, w_zero), (r, r_scale, r_zero))
     )
-    op.detail = "It runs in floating point, without the rounding of its input and state."
+    op.cost = "The LSTM runs in floating point, without the rounding of its input and state."
     settings = {name: op.view.attr(name) for name in op.node.attributes}
     return op.LSTM(x, w, r, *rest, outputs=len(op.node.outputs), **settings)
 

@@ -117,7 +117,7 @@ def dequantize_in_float(op: Site, x: Tensor) -> Tensor:
 
     Weights of up to 8 bits stay small in the file; 16-bit ones become FP32. The INT8 kernels are lost.
     """
-    op.detail = _KERNEL_LOST
+    op.cost = _KERNEL_LOST
     if x.fact.is_constant and x.dtype.bitwidth == 16:
         op.detail += " The weights are now stored as FP32."
     return _dequantize(op, op.view, x)
@@ -129,7 +129,7 @@ def quantize_in_float(op: Site, x: Tensor, scale: Tensor, zero: Tensor | None, *
 
     The INT8 kernels are lost.
     """
-    op.detail = _KERNEL_LOST
+    op.cost = _KERNEL_LOST
     dtype, spread = quantized_type(op.view), functools.partial(_spread, op, op.view, x)
     division = ir.DataType(precision) or (scale.dtype if scale.dtype in (x.dtype, FLOAT) else FLOAT)
     division = FLOAT if division == INT32 else division

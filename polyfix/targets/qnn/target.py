@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import onnx_ir as ir
 from polyfix.authoring import Workspace
 from polyfix.files.inputs import Feed
 from polyfix.progress import Progress
+from polyfix.targets import commands
 from polyfix.targets.qnn import check
 from polyfix.targets.qnn.limits import TABLE
 from polyfix.targets.target import Target
@@ -39,6 +41,9 @@ class Htp(Target):
         self, work: Workspace, path: Path, feeds: Sequence[Feed], sampler: Sampler, progress: Progress
     ) -> Verdict:
         return check.confirm(work, path, feeds, progress)
+
+    def next_command(self, work: Workspace, output: Path) -> str:
+        return shlex.join(["polygraphy", "run", *commands.model_arguments(output), "--qnn", "--onnxrt"])
 
 
 TARGETS = [Htp]

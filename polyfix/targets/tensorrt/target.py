@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
@@ -11,14 +12,16 @@ import onnx_ir as ir
 from polyfix.authoring import Workspace
 from polyfix.facts import NodeView
 from polyfix.files.inputs import Feed
+from polyfix.ir import graphs
 from polyfix.ir.traits import RECURRENT
 from polyfix.options import Options
 from polyfix.progress import Progress
 from polyfix.report import Check
+from polyfix.targets import commands
 from polyfix.targets.table import Version
 from polyfix.targets.target import Target
 from polyfix.targets.tensorrt import check
-from polyfix.targets.tensorrt.libraries import list_plugins, usage
+from polyfix.targets.tensorrt.libraries import libraries, list_plugins, usage
 from polyfix.targets.tensorrt.limits import TABLE
 from polyfix.targets.tensorrt.plugins import Registry
 from polyfix.verify.compiler import Verdict
@@ -64,6 +67,18 @@ class TensorRT(Target):
         self, work: Workspace, path: Path, feeds: Sequence[Feed], sampler: Sampler, progress: Progress
     ) -> Verdict:
         return check.confirm(self.module, work, path, sampler, feeds, progress)
+
+    def next_command(self, work: Workspace, output: Path) -> str:
+        engine = commands.file_argument(output.with_name(f"{output.name.removesuffix('.onnx')}.engine"))
+        words = ["polygraphy", "convert", *commands.model_arguments(output), "-o", engine]
+        if self.within("trt<9"):  # it has no strong typing, so the builder must be allowed each type
+            words += ["--int8"] * any(node.op_type == "DequantizeLinear" for node in graphs.walk(work.model.graph))
+            words += ["--fp16", "--precision-constraints", "obey"] * work.options.fp16
+        elif self.within("trt<11"):
+            words.append("--strongly-typed")
+        words += commands.profile_arguments(work.profiles)
+        words += ["--plugins", *libraries(work.options)] * bool(work.options.plugins)
+        return "POLYGRAPHY_USE_TENSORRT_RTX=1 " * self.within("rtx") + shlex.join(words)
 
     def load_plugins(self, options: Options, progress: Progress) -> None:
         if options.plugins:  # any TensorRT that is installed can tell what a library holds
