@@ -3,8 +3,10 @@
 import ast
 import graphlib
 import itertools
+import re
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import pytest
@@ -98,3 +100,37 @@ def test_a_bad_span_of_versions_is_refused_at_once(on):
         polyfix.limit("Relu", on=on)
     with pytest.raises(ValueError, match="trt"):
         polyfix.limit({"Relu": on})
+
+
+def test_a_new_target_is_one_folder(tmp_path):
+    """The folder is the one that the manual shows."""
+    (source,) = re.findall(
+        r"```python\n(from .*?TARGETS = .*?)```", (ROOT / "docs/internals.md").read_text(), re.DOTALL
+    )
+    (folder := tmp_path / "acme").mkdir()
+    (folder / "__init__.py").touch()
+    (folder / "target.py").write_text(source)
+    program = f"""if True:
+        import onnx, polyfix.targets
+        polyfix.targets.__path__.append({str(tmp_path)!r})
+        model = onnx.parser.parse_model('''<ir_version: 9, opset_import: ["": 19]> m (float[B,4] x) => (float[B,6] y)
+            <int64[4] pads = {{0,1,0,1}}> {{ m = Mish(x) y = Pad<mode="wrap">(m, pads) }}''')
+        for name in ("acme", "acme1.0"):
+            report = polyfix.fix(model, target=name).report
+            print(report.target, report.ok, "decompose-mish" in report.rules, "wrap-pad-by-gather" in report.rules)
+    """
+    done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True)
+    assert done.stdout.splitlines() == ["Acme NPU 2.0 True True False", "Acme NPU 1.0 True True True"], done.stderr
+
+
+def test_own_rules_go_by_their_order():
+    stock = dict(RULES)
+    try:
+        for name, order in {"late": 1, "plain": 0, "early": -1}.items():
+            polyfix.rule("Mish", order=order)(types.FunctionType((lambda op: None).__code__, {"__name__": "own"}, name))
+        names = [rule.name for rule in selection.rules_in_order()]
+    finally:
+        RULES.clear()
+        RULES.update(stock)
+    wanted = ["fold-constants", "early", "plain", "decompose-mish", "late", "expand-function"]
+    assert [name for name in names if name in wanted] == wanted

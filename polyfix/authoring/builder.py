@@ -104,6 +104,12 @@ class Builder:
         self.nodes.append(node)
         return [Tensor(value, self) for value in node.outputs]
 
+    def replace(self, old: ir.Node, results: Sequence[Tensor]) -> None:
+        """For a pass: put the built nodes in the place of this one. A rule returns its results instead."""
+        self.work.splice(
+            old, self.nodes, {value: x.value for value, x in zip(old.outputs, results, strict=True) if value.name}
+        )
+
     def _attribute(self, op_type: str, signature: Signature | None, name: str, setting: Any) -> ir.Attr:
         if signature is None:
             return ir.convenience.convert_attribute(name, setting)

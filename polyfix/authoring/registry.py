@@ -85,7 +85,7 @@ class Rule:
 
     @property
     def is_stock(self) -> bool:
-        return self.function.__module__.startswith("polyfix.")
+        return str(self.function.__module__).startswith("polyfix.")
 
     def takes(self, operator: str) -> bool:
         return operator in self.operators or (ANY in self.operators and operator != CALL)

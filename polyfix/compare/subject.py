@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from polyfix.errors import PolyfixError, brief
 from polyfix.files import Draft, load_model
-from polyfix.ir import graphs
+from polyfix.ir import cuts, graphs
 
 _NARROW_FLOATS = {ir.DataType.BFLOAT16: "bf16", ir.DataType.FLOAT16: "fp16"}
 _QUANTIZERS = ("QuantizeLinear", "DynamicQuantizeLinear")  # one rounding that falls the other way moves a whole step
@@ -86,14 +86,15 @@ class Subject:
         `untyped` includes those whose type ONNX cannot infer, which ONNX Runtime takes and TensorRT does not.
         """
         model, types = load_model(self._source), self.inferred()
-        names = self.computed if names is None else names
-        for value in (value for node in model.graph for value in node.outputs):
-            if value.name in names and not value.is_graph_output():
-                known = types.get(value.name or "", onnx.TypeProto())
+        names, chosen = self.computed if names is None else names, []
+        for name, value in cuts.computed(model).items():
+            if name in names and not value.is_graph_output():
+                known = types.get(name, onnx.TypeProto())
                 dtype = known.tensor_type.elem_type
                 if dtype or (untyped and known.WhichOneof("value") in (None, "tensor_type")):
-                    value.type, value.shape = ir.TensorType(ir.DataType(dtype)) if dtype else None, None
-                    model.graph.outputs.append(value)
+                    value.type = ir.TensorType(ir.DataType(dtype)) if dtype else None
+                    chosen.append(value)
+        cuts.expose(model, chosen)
         with Draft(model, path) as draft:
             draft.publish()
 

@@ -34,6 +34,12 @@ def widened(array: np.ndarray) -> np.ndarray:
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64, copy=False)
 
 
+def are_close(want: np.ndarray, got: np.ndarray, relative: float, absolute: float) -> Any:
+    """Element by element. NaN agrees with NaN, and an infinity with one of its sign."""
+    with np.errstate(all="ignore"):
+        return np.isclose(widened(got), widened(want), relative, absolute, equal_nan=True)
+
+
 def coarsest(*precisions: str | None) -> str | None:
     for precision in precisions:
         if precision is not None and precision not in PRECISIONS:
@@ -61,11 +67,7 @@ class Tolerance:
         return cls(precision, relative, max(relative * _usual_size(widened(want)), floor))
 
     def agree(self, want: np.ndarray, got: np.ndarray) -> Any:
-        """Element by element. NaN agrees with NaN, and an infinity with one of its sign."""
-        if self.precision is None:
-            return want == got
-        with np.errstate(all="ignore"):
-            return np.isclose(widened(got), widened(want), self.relative, self.absolute, equal_nan=True)
+        return want == got if self.precision is None else are_close(want, got, self.relative, self.absolute)
 
     def __str__(self) -> str:
         if self.precision is None:

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from polyfix.facts import Fact, Inference, symbolic
 from polyfix.facts.fact import declare
 from polyfix.files.inputs import Feed
-from polyfix.ir import graphs, profile
+from polyfix.ir import cuts, graphs, profile
 from polyfix.verify.compiler import Ranges
 
 
@@ -88,42 +88,24 @@ class Extractor:
                     nodes[producer] = None
                     pending.append(producer)
         read = dict.fromkeys(value for node in nodes for value in graphs.free_values(node))
-        outside = {value: graphs.copy_value(value) for value in read if value.producer() not in nodes}
-        weights = [copy for value, copy in outside.items() if value.const_value is not None and not value.producer()]
-        fed = {value: copy for value, copy in outside.items() if value.const_value is None or value.producer()}
+        results = (value for node in nodes for value in [*filter(graphs.is_used, node.outputs)] or node.outputs[:1])
+        outputs = [value for value in results if value not in read]
+        model, copies = cuts.extract(self._model, _in_order(list(nodes)), outputs)
+        for value, copy in zip(outputs, model.graph.outputs, strict=True):
+            declare(copy, self._general[value])
         ranges: Ranges = {}
-        for value, copy in fed.items():
+        for value in read:
+            if (copy := copies[value] or value).is_initializer() or copy.producer():
+                continue
             if value.graph is self._model.graph and value.is_graph_input():
                 ranges |= {name: self._ranges[name] for name in {value.name} & self._ranges.keys() if name}
             elif shapes := self._shapes(value):
                 formulas = self._general[value].shape or [None] * len(shapes[0])
-                dims = list(map(_dimension, formulas, *shapes))
                 declare(copy, Fact(self._points[0][value].dtype))
-                copy.shape, copy.const_value, ranges[copy.name or ""] = ir.Shape(dims), None, (shapes, None)
+                copy.shape, ranges[copy.name or ""] = ir.Shape(list(map(_dimension, formulas, *shapes))), (shapes, None)
             else:
                 return None
-        model = self._assemble(list(nodes), outside, [*fed.values()], weights)
-        return Part(model, list(nodes), ranges if len(ranges) == len(fed) else {})
-
-    def _assemble(
-        self, nodes: list[ir.Node], outside: dict[ir.Value, ir.Value], inputs: list[ir.Value], weights: list[ir.Value]
-    ) -> ir.Model:
-        copier = graphs.Copier(outside)
-        copies = [copier.node(node) for node in _in_order(nodes)]
-        outputs = []
-        for node in nodes:
-            for value in [*filter(graphs.is_used, node.outputs)] or node.outputs[:1]:
-                if (copy := copier[value]) is not None and not copy.uses():
-                    declare(copy, self._general[value])
-                    outputs.append(copy)
-        opsets = dict(self._model.opset_imports)
-        graph = ir.Graph(inputs, outputs, nodes=copies, initializers=weights, opset_imports=opsets, name="reproducer")
-        model = ir.Model(graph, ir_version=self._model.ir_version, producer_name="polyfix")
-        model.functions.update(self._model.functions)
-        called = {key: model.functions[key].clone() for key in sorted(graphs.called_functions(model))}
-        model.functions.clear()
-        model.functions.update(called)
-        return model
+        return Part(model, list(nodes), ranges if len(ranges) == len(model.graph.inputs) else {})
 
 
 def _dimension(formula: object, lo: int, usual: int, hi: int) -> int | str:

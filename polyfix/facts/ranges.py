@@ -15,6 +15,7 @@ import onnx_ir as ir
 from polyfix.facts import symbolic
 from polyfix.facts.fact import INTEGER_RANGES, Fact, Unknown
 from polyfix.facts.view import Facts, NodeView
+from polyfix.ir.traits import PICKING
 
 ANY_FINITE = 1e150
 _UNBOUNDED = 1e100
@@ -295,9 +296,8 @@ def _layer_norm(view: NodeView, x: Range, scale: Range, bias: Range | None = Non
     return replace(found, nan=found.nan or view.attr("epsilon") <= 0, proven=found.proven and x.size < 1e14)
 
 
-_MOVES = "Expand Flatten Gather GatherElements GatherND Identity Reshape Slice Split Squeeze Tile Transpose Unsqueeze"
 _TRANSFERS: dict[str, Callable[..., Range]] = {
-    **dict.fromkeys(_MOVES.split(), lambda _, x, *rest: x),
+    **dict.fromkeys(PICKING, lambda _, x, *rest: x),
     **dict.fromkeys(("Cast", "CastLike"), _cast),
     "Abs": _abs,
     "Add": _add,

@@ -8,14 +8,14 @@ import onnx_ir as ir
 from polyfix.facts import NodeView, Unknown
 from polyfix.forms.form import form
 from polyfix.ir import graphs
-from polyfix.ir.traits import DEQUANTIZING
+from polyfix.ir.traits import DEQUANTIZING, RESHAPING
 
 _T = ir.DataType
 _BOTH = ("QuantizeLinear", "DequantizeLinear")
 _NATIVE = (_T.INT8, _T.FLOAT8E4M3FN, _T.INT4, _T.FLOAT4E2M1)
 INT4_OPSET = 21
-# Operators that only select or reorder the elements of their first input.
-MOVES = ("Flatten", "Gather", "Identity", "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
+# Operators that a quantizer lets work on the codes, since each result is one of the first input's elements.
+CODE_MOVES = RESHAPING | {"Gather", "MaxPool", "Slice", "Transpose"}
 
 
 def quantized_type(node: NodeView) -> ir.DataType:
@@ -114,7 +114,7 @@ def quantized_scalar(node: NodeView) -> bool:
     return node.is_initializer(0) and node[0].rank == 0
 
 
-@form(*MOVES)
+@form(*CODE_MOVES)
 def quantized_table(node: NodeView) -> bool:
     """A lookup or rearrangement of quantized weights ahead of their DequantizeLinear."""
     if node[0].dtype not in (_T.INT8, _T.UINT8) or not node.is_initializer(0) or node.operator == "Identity":

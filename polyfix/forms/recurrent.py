@@ -9,13 +9,12 @@ import onnx_ir as ir
 from polyfix.facts import NodeView, Unknown
 from polyfix.forms.form import form
 from polyfix.ir import graphs
-from polyfix.ir.traits import RECURRENT
+from polyfix.ir.traits import RECURRENT, REORDERING
 
 _TAKERS = {
     "activation_alpha": {"affine", "elu", "hardsigmoid", "leakyrelu", "scaledtanh", "thresholdedrelu"},
     "activation_beta": {"affine", "hardsigmoid", "scaledtanh"},
 }
-_REARRANGING = ("Cast", "Concat", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
 def activations_by_direction(node: NodeView) -> list[dict[str, Any]]:
@@ -68,7 +67,11 @@ def recurrent_affine_activation(node: NodeView) -> bool:
 def widened_recurrent_input(node: NodeView) -> bool:
     """A recurrent operator in FLOAT whose input is cast from FLOAT16."""
     value = node.input_value(0) if node[0].dtype is ir.DataType.FLOAT else None
-    while value is not None and (producer := value.producer()) and graphs.operator(producer) in _REARRANGING:
+    while (
+        value is not None
+        and (producer := value.producer())
+        and graphs.operator(producer) in {*REORDERING, "Cast", "Concat"}
+    ):
         if (value := producer.inputs[0]) is not None and node.facts[value].dtype is ir.DataType.FLOAT16:
             return True
     return False

@@ -10,7 +10,7 @@ from polyfix.facts import Facts, NodeView, symbolic
 from polyfix.facts.origins import how_to_settle
 from polyfix.forms.form import Finding, form
 from polyfix.ir import graphs
-from polyfix.ir.traits import POINTWISE, REDUCTIONS
+from polyfix.ir.traits import ELEMENTWISE, REDUCTIONS, RESHAPING
 
 # operator: the inputs whose values set the size of its output
 _SIZING = {
@@ -27,13 +27,8 @@ _SIZING = {
 }
 SIZED_BY_NUMBERS = [operator for operator in _SIZING if operator not in ("Compress", "NonZero")]
 # What the builder computes on the host, where a size needs it and all shapes are static.
-_ON_HOST = {
-    *POINTWISE,
-    *REDUCTIONS,
-    *("Abs", "Add", "And", "Cast", "Clip", "Concat", "Div", "Equal", "Expand", "Flatten", "Gather", "Greater"),
-    *("GreaterOrEqual", "Identity", "Less", "LessOrEqual", "MatMul", "Max", "Min", "Mod", "Mul", "Neg", "Not", "Or"),
-    *("Pow", "Reshape", "Slice", "Split", "Squeeze", "Sub", "Sum", "Transpose", "Unsqueeze", "Where", "Xor"),
-}
+_ON_HOST = ELEMENTWISE - {"IsInf", "IsNaN", "Mean", "PRelu"} | REDUCTIONS | RESHAPING
+_ON_HOST |= {"Concat", "Expand", "Gather", "MatMul", "Slice", "Split", "Transpose"}
 _MAX_HOST_ELEMENTS = 64
 _SIZED_BY_DATA = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
 _SIZED_BY_INPUT = ("ConstantOfShape", "Expand", "Pad", "Range", "Reshape", "Resize", "Slice", "Tile", "TopK")

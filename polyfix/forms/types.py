@@ -7,16 +7,14 @@ import onnx_ir as ir
 
 from polyfix.facts import Fact, NodeView
 from polyfix.forms.form import ANY, Finding, form
+from polyfix.ir.traits import INTEGER_LAYERS, QUANTIZING_OPERATORS
 
 T = ir.DataType
 _CHUNK = 2**20
 QUANTIZED_TYPES = frozenset({T.FLOAT8E4M3FN, T.FLOAT8E8M0, T.FLOAT4E2M1, T.INT4})
 _DOUBLE, _BFLOAT16, _UINT8, _INT8, _INT64 = T.DOUBLE, T.BFLOAT16, T.UINT8, T.INT8, T.INT64
-# Their limits are those of quantization.
-_QUANTIZING = {
-    *("ConvInteger", "DequantizeLinear", "DynamicQuantizeLinear", "MatMulInteger", "QLinearConv"),
-    *("QLinearMatMul", "QuantizeLinear"),
-}
+# Their types are judged by the forms of quantization.
+_QUANTIZING = QUANTIZING_OPERATORS | INTEGER_LAYERS | {"DynamicQuantizeLinear"}
 # The type of their result is not that of an input.
 _SOURCES = {
     *("Bernoulli", "BlackmanWindow", "Cast", "ConstantOfShape", "EyeLike", "HammingWindow", "HannWindow", "If"),

@@ -12,7 +12,7 @@ from polyfix.facts import NodeView, Unknown
 from polyfix.forms.images import grid_sample_mode_name
 from polyfix.forms.quantization import INT4_OPSET
 from polyfix.ir import graphs
-from polyfix.passes import editing
+from polyfix.rules.control.functions import inlined
 from polyfix.rules.support.restating import differs, restate
 
 _BICUBIC_OPSET = 19
@@ -69,7 +69,7 @@ def move_to(work: Workspace, opset: int) -> Iterator[Change]:
     for node, op, results in plans:
         for value, result in zip(node.outputs, results, strict=True):
             work.facts[result.value] = work.facts[value]
-        editing.replace(op, node, results)
+        op.replace(node, results)
     called = graphs.called_functions(model)
     for key, function in list(model.functions.items()):
         if key in called or _can_stay(work, function, opset):
@@ -114,15 +114,9 @@ def _inline(work: Workspace, stale: set[ir.OperatorIdentifier]) -> Iterator[Chan
         stale = stale | callers
     while calls := _calls(work.model.graph, stale):
         for call in calls:
-            function, op = functions[call.op_identifier()], Builder(work)
-            op.nodes, results = graphs.instantiate(function, call)
-            for node in graphs.walk(op.nodes):
-                node.name = work.node_names.claim(node.name or "")
-                for value in (*node.outputs, *(v for body in graphs.bodies(node) for v in graphs.own_values(body))):
-                    value.name = value.name and work.value_names.claim(value.name)
-            for domain, version in function.opset_imports.items():
-                work.model.opset_imports.setdefault(domain, version)
-            editing.replace(op, call, [op.Identity(op.tensor(value)) for value in results[: len(call.outputs)]])
+            op = Builder(work)
+            replacements = {old: new.value for old, new in inlined(op, call).items()}
+            work.splice(call, op.nodes, replacements)
             yield Change(graphs.label(call), "inlined", graphs.operator(call))
     work.learn()
 

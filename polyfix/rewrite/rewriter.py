@@ -83,7 +83,8 @@ class Rewriter:
             if not journal.has_fuel or rule.unmet_need(self.work.target):
                 continue
             offered = {"wanted_opset": self._wanted_opset, "called_at_first": self._called_at_first, **more}
-            with camera.watch(self.work, rule, journal.fixes) if camera else contextlib.nullcontext():
+            watched = camera.watch(self.work, rule, journal.fixes) if camera else contextlib.nullcontext()
+            with watched, self.work.applying(rule.name):
                 for result in call_pass(rule, self.work, offered):
                     self._take(rule, result)
         return len(journal) > before

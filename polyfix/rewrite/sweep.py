@@ -135,7 +135,8 @@ class Sweep:
         self._journal.record(rule, origin(view.node), view.operator, detail, grade, on_profile, misread, cost=site.cost)
         if camera := self._journal.camera:
             camera.splice(len(self._journal) - 1, self._facts, view.node, site.nodes, replacements)
-        return self._work.splice(view.node, rule.name, site.nodes, replacements)
+        with self._work.applying(rule.name):
+            return self._work.splice(view.node, site.nodes, replacements)
 
     def _would_change(self, view: NodeView) -> bool:
         if self._refusals(view):

@@ -107,13 +107,9 @@ def _by_specification(
     """One result of one node, from these operands."""
     node = result.producer()
     assert node is not None
-    inputs = {value: ir.Value(name=value.name) for value in graphs.free_values(node)}
-    copy = (copier := graphs.Copier(inputs)).node(node)
-    opsets, output = dict(model.opset_imports), copier.values[result]
-    graph = ir.Graph([*inputs.values()], [output], nodes=[copy], opset_imports=opsets)  # type: ignore[list-item]
-    alone = ir.Model(graph, ir_version=model.ir_version, functions=[f.clone() for f in model.functions.values()])
+    alone, _ = cuts.extract(model, [node], [result])
     with Draft(alone, scratch / "node.onnx") as draft:
-        feed = {value.name or "": arrays[value] for value in inputs}
+        feed = {value.name or "": arrays[value] for value in graphs.free_values(node)}
         return verifier.run(Runnable.of(alone, draft.path), REFERENCE, feed)[0]
 
 

@@ -9,10 +9,10 @@ import onnx_ir as ir
 
 from polyfix.facts import Dim, Facts, NodeView, Unknown
 from polyfix.ir import graphs
+from polyfix.ir.traits import PICKING
 
-_CARRIERS = {"Cast", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze"}
-_CARRIERS |= {"Pad", "Tile", "Transpose", "Unsqueeze"}
 _MAX_STEPS = 2000
+_CARRIERS = PICKING | {"Cast", "Concat", "Pad"}
 
 
 @dataclass

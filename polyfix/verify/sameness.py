@@ -1,4 +1,7 @@
-"""The one definition of "the same output", which every check of a fix uses."""
+"""The one definition of "the same output", which every check of a fix uses.
+
+It shares its test of closeness and its precisions with the comparators of `polyfix.compare`.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from polyfix.compare.tolerance import PRECISIONS, are_close, is_float, widened
+
 # Relative tolerance by the size of a float in bytes. It leaves room for sums taken in another order.
-_TOLERANCES = {8: 1e-6, 4: 1e-4, 2: 1e-2, 1: 0.13}
+_TOLERANCES = {8: 1e-6, 4: PRECISIONS["fp32"], 2: PRECISIONS["fp16"], 1: PRECISIONS["int8"]}
 USUAL_TOLERANCE = _TOLERANCES[4]
 _MASK_CONSTANTS = 1e4  # values this large would excuse any error beside them
 _SIZE_OF_ZEROS = 1e-2  # an output of only zeros has no scale of its own
@@ -73,21 +78,21 @@ def agreement(expected: Any, actual: Any, bound: Bound) -> Agreement:
         return Agreement()
     if (want.dtype, got.dtype) == (np.uint64, np.int64):  # a target without UINT64 gives the same bits
         got = got.view(np.uint64)
-    if not _is_float(want):
+    if not is_float(want):
         same = want.astype(object) == got.astype(object) if want.dtype != got.dtype else want == got
         return Agreement(fault=_strays(want, got, same, bound))
     tolerance = max(bound.tolerance, _TOLERANCES.get(min(want.itemsize, got.itemsize), _TOLERANCES[8]))
-    want, got = (x if x.dtype.kind == "c" else x.astype(np.float64) for x in (want, got))
+    want, got = widened(want), widened(got)
     if bound.half:
         return _in_half(want, got, bound)
     # An output that is all rounding noise, such as the sum of a centred row, may be off by about that noise.
     slack = max(tolerance * _magnitude(want), min(bound.noise, tolerance * _SIZE_OF_ZEROS))
-    return Agreement(fault=_strays(want, got, np.isclose(got, want, tolerance, slack, equal_nan=True), bound))
+    return Agreement(fault=_strays(want, got, are_close(want, got, tolerance, slack), bound))
 
 
 def largest_change(before: Any, after: Any) -> float:
     """Between two results of floats, leaving out all that is not finite. 0 for any other pair."""
-    if not isinstance(before, np.ndarray) or not _is_float(before) or before.shape != np.shape(after):
+    if not isinstance(before, np.ndarray) or not is_float(before) or before.shape != np.shape(after):
         return 0
     with np.errstate(all="ignore"):
         changes = np.abs(before.astype(np.float64) - after.astype(np.float64))
@@ -101,10 +106,6 @@ def overall_error(want: np.ndarray, got: np.ndarray) -> float:
     with np.errstate(all="ignore"):
         error = _root_mean_square(want.astype(np.float64) - got) / (_root_mean_square(want) or _HALF_FLOOR)
     return np.inf if np.isnan(error) else error
-
-
-def _is_float(array: np.ndarray) -> bool:
-    return array.dtype.kind not in "biuOUS" and "int" not in array.dtype.name
 
 
 def _magnitude(array: np.ndarray) -> float:
@@ -121,7 +122,7 @@ def _strays(want: np.ndarray, got: np.ndarray, same: Any, bound: Bound) -> str:
     if wrong <= (_JUMPS * want.size if bound.half and bound.has_steps else 0):
         return ""
     first = tuple(np.argwhere(~np.asarray(same))[0].tolist())
-    shown = "{:.9g}".format if _is_float(want) else str
+    shown = "{:.9g}".format if is_float(want) else str
     where = f"at {list(first)} it is {shown(got[first])} in place of {shown(want[first])}"
     return f"{wrong:,} of {want.size:,} values differ; {where}"
 
@@ -133,7 +134,7 @@ def _in_half(want: np.ndarray, got: np.ndarray, bound: Bound) -> Agreement:
     usual = np.abs(a) < _SATURATED
     size, largest = _root_mean_square(a[usual]), float(np.abs(a[usual]).max(initial=0))
     floor = max(_HALF_FLOOR * min(largest or 1, 1), min(bound.noise, _HALF_FLOOR))
-    same = np.isclose(b, a, _HALF_RELATIVE, _HALF_SPREAD * size + floor)
+    same = are_close(a, b, _HALF_RELATIVE, _HALF_SPREAD * size + floor)
     distance = _root_mean_square(a[same & usual] - b[same & usual])
     error = distance / max(size, floor)
     if fault := _strays(want, got, same, bound):

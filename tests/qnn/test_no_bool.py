@@ -20,15 +20,15 @@ WHERE = "(float[{0}] c, float[{0}] a, float[{0}] b) => (float[{0}] y) {{ t = Cas
 ATTENTION = """(float[{0},4] mask, float[{0},4] x) => (float[{0},4] y) <float zero = {{0}}, float low = {{{1}}}> {{
     hidden = Equal(mask, zero)  bias = Where(hidden, low, zero)  z = Add(x, bias)  s = Softmax(z)
     bad = IsNaN(s)  y = Where(bad, zero, s) }}"""
-MOVES = """(int64[{0},3] x) => (float[?,?] y) <int64 one = {{1}}, int64[1] axis = {{1}}> {{
+CODE_MOVES = """(int64[{0},3] x) => (float[?,?] y) <int64 one = {{1}}, int64[1] axis = {{1}}> {{
     a = Greater(x, one)  b = Equal(x, one)  n = Not(a)  c = Xor(n, b)  d = Concat<axis=0>(c, a)  t = Transpose(d)
     y = Cast<to=1>(t) }}"""
 
 CASES = [
     case("cast-to-arithmetic", WHERE.format("B"), builds=("top",)),
     on_htp("where-to-arithmetic", WHERE.format(8)),
-    case("move-mask", MOVES.format("B"), builds=("top",)),
-    on_htp("logic-to-arithmetic", MOVES.format(4)),
+    case("move-mask", CODE_MOVES.format("B"), builds=("top",)),
+    on_htp("logic-to-arithmetic", CODE_MOVES.format(4)),
     case(
         "comparison-to-arithmetic",
         "(int32[B] a, int32[B] b) => (float[B] y) { c = Less(a, b)  y = Cast<to=1>(c) }",

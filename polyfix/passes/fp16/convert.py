@@ -11,10 +11,11 @@ import onnx_ir as ir
 
 from polyfix.authoring import Change, Grade, Workspace, model_pass
 from polyfix.ir import graphs
+from polyfix.ir.traits import CASTS
 from polyfix.passes.fp16 import patterns
 from polyfix.passes.fp16.halving import converted
 from polyfix.passes.fp16.placement import half_units
-from polyfix.passes.fp16.units import CASTS, Layout, Reason, Unit, Why
+from polyfix.passes.fp16.units import Layout, Reason, Unit, Why
 from polyfix.report.record import Kept
 
 MAX_TRIALS = 48

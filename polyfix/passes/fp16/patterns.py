@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Callable, Iterable
 
@@ -11,7 +10,9 @@ import onnx_ir as ir
 
 from polyfix.facts import Unknown, symbolic
 from polyfix.ir import graphs
-from polyfix.passes.fp16.units import CASTS, KEPT_KEY, Layout, Reason, Unit, Why
+from polyfix.ir.editor import release
+from polyfix.ir.traits import CASTS
+from polyfix.passes.fp16.units import KEPT_KEY, Layout, Reason, Unit, Why
 
 # FP16 ends at 65,504. The factor of 4 is room for other data, and for sums inside a node.
 LARGEST = 65504 / 4
@@ -43,13 +44,6 @@ def peak(tensor: ir.TensorProtocol) -> float:
     del flat
     release(tensor)
     return found
-
-
-def release(tensor: ir.TensorProtocol) -> None:
-    """Unmap weights on disk, unless a fact still holds their array."""
-    if isinstance(tensor, ir.ExternalTensor):
-        with contextlib.suppress(BufferError):
-            tensor.release()
 
 
 def known(layout: Layout) -> dict[Unit, Why]:

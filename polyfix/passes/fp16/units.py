@@ -13,7 +13,8 @@ import onnx_ir as ir
 from polyfix.authoring import Workspace
 from polyfix.facts import Fact, NodeView
 from polyfix.ir import graphs
-from polyfix.passes.types.groups import MOVING, holds_containers
+from polyfix.ir.traits import CASTS, LAYERS, TYPE_BLIND
+from polyfix.passes.types.groups import holds_containers
 
 FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 # A node that stays in FP32 has its reason under this key, so that a second run leaves it alone.
@@ -21,9 +22,8 @@ KEPT_KEY = "polyfix.fp32"
 # From this many elements on, a constant counts as weights.
 WEIGHTS_SIZE = 4096
 
-CASTS = ("Cast", "CastLike")
-_MOVING = (MOVING | {*CASTS, "Compress", "Dropout", "TensorScatter"}) - {"Equal", "IsInf", "IsNaN", "NonZero"}
-_HEAVY = {"Attention", "Conv", "ConvTranspose", "DeformConv", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "RNN"}
+_MOVING = (TYPE_BLIND | CASTS | {"Dropout"}) - {"Equal", "IsInf", "IsNaN", "NonZero"}
+_HEAVY = LAYERS - {"STFT"}
 _SETTINGS = ("ratio", "roi")
 _HALF_NAME = "tensor(float16)"
 

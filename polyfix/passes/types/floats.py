@@ -12,7 +12,8 @@ import onnx_ir as ir
 from polyfix.authoring import Builder, Change, Grade, Need, Tensor, Workspace, model_pass
 from polyfix.facts import NodeView
 from polyfix.forms.types import bfloat16_tensor, cast_of_quantized_type, double_precision, fits_float, missing_type
-from polyfix.passes.types.groups import MOVING, Group, carry, holds_containers, linked_groups
+from polyfix.ir.traits import TYPE_BLIND
+from polyfix.passes.types.groups import Group, carry, holds_containers, linked_groups
 
 T = ir.DataType
 _SMALL = {T.FLOAT8E4M3FN, T.FLOAT8E4M3FNUZ, T.FLOAT8E5M2, T.FLOAT8E5M2FNUZ, T.FLOAT8E8M0, T.FLOAT4E2M1}
@@ -71,7 +72,7 @@ def widen_small_floats(work: Workspace) -> Iterator[Change]:
 
 
 def _only_moves(view: NodeView) -> bool:
-    return (view.operator in MOVING or view.operator == "Cast") and not holds_containers(view)
+    return (view.operator in TYPE_BLIND or view.operator == "Cast") and not holds_containers(view)
 
 
 def _mend(op: Builder, view: NodeView, dtype: ir.DataType) -> list[Tensor] | None:

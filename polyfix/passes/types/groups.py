@@ -5,22 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-import numpy as np
 import onnx_ir as ir
 
 from polyfix.authoring import Builder, Change, Grade, Tensor, Workspace
 from polyfix.facts import Fact, NodeView
 from polyfix.ir import graphs
-from polyfix.ir.editor import CONSTANT_NAME
-from polyfix.passes import editing
+from polyfix.ir.editor import as_type
 
-# These give the same in any type that holds the values.
-MOVING = {
-    *("Concat", "Constant", "ConstantOfShape", "DepthToSpace", "Equal", "Expand", "EyeLike", "Flatten", "Gather"),
-    *("GatherElements", "GatherND", "Identity", "If", "IsInf", "IsNaN", "Loop", "NonZero", "OneHot", "Pad"),
-    *("Reshape", "ReverseSequence", "Scan", "Shape", "Size", "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile"),
-    *("Transpose", "Trilu", "Unsqueeze", "Where"),
-}
 _TYPE_ATTRIBUTES = ("dtype", "output_datatype", "output_dtype", "precision", "softmax_precision", "stash_type", "to")
 
 
@@ -89,11 +80,12 @@ def carry(
     for port in ports if keep_ports else ():
         if port.is_graph_input():
             values.remove(port)
-            values.append(cast_input(work, port, carrier))
+            values.append(work.divert(port, lambda x: work.cast(x, carrier)))
         else:
-            cast_output(work, port, dtype)
+            work.return_instead(port, work.cast(port, dtype))
     for value in values:
-        _retype(work, value, carrier)
+        if work.retype(value, carrier) is value:
+            work.facts[value] = Fact(carrier, work.facts[value].shape)
     for view in group.views:
         _retype_attributes(view.node, dtype, carrier)
     for view in group.views:
@@ -101,7 +93,7 @@ def carry(
         if (results := mend(op, view)) is not None:
             for value, result in zip(view.node.outputs, results, strict=True):
                 work.facts[result.value] = work.facts[value]
-            editing.replace(op, view.node, results)
+            op.replace(view.node, results)
     if group.views:
         count = f"{len(group.views):,} node{'s' * (len(group.views) > 1)}"
         detail, nodes = f"{dtype.name} is held in {carrier.name} in {count}", [view.node for view in group.views]
@@ -110,56 +102,9 @@ def carry(
         yield Change(name, f"is now {carrier.name}, and was {dtype.name}", kind, Grade.INTERFACE)
 
 
-def cast_input(work: Workspace, port: ir.Value, dtype: ir.DataType) -> ir.Value:
-    """Put a Cast between an input and its users, of which it has some. Gives the Cast's result."""
-    op, main, users = Builder(work), work.model.graph, list(port.uses())
-    inner = op.Cast(op.tensor(port), to=dtype).value
-    for user, index in users:
-        user.replace_input_with(index, inner)
-    nodes = editing.claim(op, port.name or "")
-    main.insert_before(main[0], nodes)
-    return inner
-
-
-def cast_output(work: Workspace, inner: ir.Value, dtype: ir.DataType) -> None:
-    """Make a Cast of this value the model's output, under the value's name."""
-    op, main, name = Builder(work), work.model.graph, inner.name or ""
-    port = op.Cast(op.tensor(inner), to=dtype).value
-    inner.name = work.value_names.claim(f"{name}/uncast")
-    port.name, port.type, port.shape, port.doc_string = name, ir.TensorType(dtype), inner.shape, inner.doc_string
-    port.metadata_props.update(inner.metadata_props)
-    main.extend(editing.claim(op, name))
-    for index, value in enumerate(main.outputs):
-        if value is inner:
-            main.outputs[index] = port
-
-
-def converted(tensor: ir.TensorProtocol, dtype: ir.DataType) -> ir.TensorProtocol:
-    """The tensor in another type. It is read when it is needed, and not kept."""
-    return ir.LazyTensor(
-        lambda: ir.Tensor(np.asarray(tensor.numpy()).astype(dtype.numpy()), name=tensor.name),
-        dtype,
-        ir.Shape(tensor.shape.numpy()),
-        name=tensor.name,
-    )
-
-
-def _retype(work: Workspace, value: ir.Value, carrier: ir.DataType) -> None:
-    if (value.name or "").startswith(CONSTANT_NAME) and value.const_value is not None:
-        # The workspace hands this constant out again for the old type, so it must stay as it is.
-        copy = work.adopt(work.constant(converted(value.const_value, carrier).numpy()))
-        value.replace_all_uses_with(copy)
-        return
-    if value.type is not None:
-        value.type = ir.TensorType(carrier)
-    if value.const_value is not None:
-        value.const_value = converted(value.const_value, carrier)
-    work.facts[value] = Fact(carrier, work.facts[value].shape)
-
-
 def _retype_attributes(node: ir.Node, dtype: ir.DataType, carrier: ir.DataType) -> None:
     for name, attribute in list(node.attributes.items()):
         if attribute.type is ir.AttributeType.TENSOR and attribute.value.dtype == dtype:
-            node.attributes[name] = ir.AttrTensor(name, converted(attribute.value, carrier))
+            node.attributes[name] = ir.AttrTensor(name, as_type(attribute.value, carrier))
         elif name in _TYPE_ATTRIBUTES and attribute.value == dtype:
             node.attributes[name] = ir.AttrInt64(name, carrier)

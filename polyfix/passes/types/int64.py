@@ -10,7 +10,6 @@ from polyfix.authoring import Change, Grade, Need, Workspace, model_pass
 from polyfix.facts import NodeView
 from polyfix.forms.types import int64_constant
 from polyfix.ir import graphs
-from polyfix.passes.types.groups import cast_input, cast_output
 
 T = ir.DataType
 _TAKING_INT32 = {("Cast", 0), ("Gather", 1), ("GatherElements", 1), ("ScatterElements", 1), ("Shape", 0)}
@@ -29,17 +28,16 @@ def narrow_int64_ports(work: Workspace) -> Iterator[Change]:
     main, changes = work.model.graph, []
     for port in main.inputs:
         if port.type == ir.TensorType(T.INT64) and not port.is_initializer():
-            direct = [use for use in port.uses() if (graphs.operator(use.node), use.idx) in _TAKING_INT32]
-            if len(direct) < len(port.uses()):
-                cast_input(work, port, T.INT64)
-                for user, index in direct:
-                    user.replace_input_with(index, port)
-            port.type = ir.TensorType(T.INT32)
+            if others := [use for use in port.uses() if (graphs.operator(use.node), use.idx) not in _TAKING_INT32]:
+                wide = work.cast(port, T.INT64)
+                for user, index in others:
+                    user.replace_input_with(index, wide)
+            work.retype(port, T.INT32)
             changes.append(Change(port.name or "", "is now INT32, and was INT64", "input"))
     for port in dict.fromkeys(main.outputs):
         if work.facts[port].dtype == T.INT64 and not port.is_graph_input() and _may_fit(work, port):
             changes.append(Change(port.name or "", "is now INT32, and was INT64", "output"))
-            cast_output(work, port, T.INT32)
+            work.return_instead(port, work.cast(port, T.INT32))
     if changes:
         work.learn()
     yield from changes

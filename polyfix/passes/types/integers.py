@@ -10,7 +10,8 @@ import onnx_ir as ir
 from polyfix.authoring import Builder, Change, NeedsOpset, Tensor, Workspace, model_pass
 from polyfix.facts import NodeView
 from polyfix.forms.types import cast_of_quantized_type, int8_arithmetic, int8_constant, missing_type, uint8_inside
-from polyfix.passes.types.groups import MOVING, Group, carry, holds_containers, linked_groups
+from polyfix.ir.traits import CASTS, TYPE_BLIND
+from polyfix.passes.types.groups import Group, carry, holds_containers, linked_groups
 from polyfix.rules.support.blocks import integer_ends, wrapped
 
 T = ir.DataType
@@ -28,8 +29,7 @@ _WRAPPING = {
     *("ReduceSum", "ReduceSumSquare", "Sub"),
 }
 _SCATTERING = ("ScatterElements", "ScatterND")
-_CASTS = ("Cast", "CastLike")
-_PICKING = (*_CASTS, "Compress", "MaxPool", "Scatter", "TensorScatter")
+_SELECTING = TYPE_BLIND | CASTS | _ORDERING | {"MaxPool", "Scatter"}
 _SIGN_BIT = -(2**63)
 
 
@@ -71,11 +71,11 @@ def _is_selecting(view: NodeView) -> bool:
         return view.attr("reduction", "none") == "none"
     if view.operator in ("GridSample", "Resize", "Upsample"):
         return view.attr("mode") == "nearest" and not view.attr("extrapolation_value")
-    return view.operator in MOVING or view.operator in _ORDERING or view.operator in _PICKING
+    return view.operator in _SELECTING
 
 
 def _can_widen(view: NodeView, dtype: ir.DataType) -> bool:
-    if holds_containers(view) or (view.operator in _CASTS and view[0].dtype in (None, T.STRING)):
+    if holds_containers(view) or (view.operator in CASTS and view[0].dtype in (None, T.STRING)):
         return False
     if view.operator == "Gemm" and (view.attr("alpha"), view.attr("beta")) != (1, 1):
         return False
@@ -87,7 +87,7 @@ def _can_widen(view: NodeView, dtype: ir.DataType) -> bool:
 
 
 def _mend(op: Builder, view: NodeView, dtype: ir.DataType, carrier: ir.DataType) -> list[Tensor] | None:
-    if view.operator in _CASTS:
+    if view.operator in CASTS:
         return _cast(op, view, dtype, carrier)
     if dtype == T.UINT64:
         return _unsigned_64(op, view)

@@ -12,7 +12,6 @@ from polyfix.forms.loops import loop_sizes_vary
 from polyfix.forms.sizes import is_sized_by_iteration, non_zero
 from polyfix.ir import graphs, profile
 from polyfix.ir.profile import Bounds
-from polyfix.passes import editing
 from polyfix.passes.varying_sizes import operators  # noqa: F401 - it fills HANDLERS
 from polyfix.passes.varying_sizes.extents import HANDLERS, Padder
 from polyfix.passes.varying_sizes.sources import note_count
@@ -138,9 +137,9 @@ class _Plan:
         op, graph = self._op, self._graph
         for node, op.nodes in self.made.items():
             if node in self._ends:
-                editing.replace(op, node, self._ends[node])
+                op.replace(node, self._ends[node])
             elif op.nodes:
-                graph.insert_before(node, editing.claim(op, graphs.label(node)))
+                op.work.insert_before(node, op.nodes)
         involved = {value.producer() for value in [*self._roots, *op.stand_ins]}.union(*self.made.values())
         for node in reversed(graph):
             if node in involved and not any(map(graphs.is_used, node.outputs)):

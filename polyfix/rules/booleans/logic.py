@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from polyfix.authoring import Site, Tensor, rule
 from polyfix.forms.types import boolean_tensor
+from polyfix.ir.traits import MOVING
 from polyfix.rules.booleans.masks import (
     BOOL,
     FLOAT,
@@ -24,11 +25,7 @@ from polyfix.rules.booleans.masks import (
     widen,
 )
 
-_MOVES = """
-    CenterCropPad Concat DepthToSpace Expand Flatten Gather GatherElements GatherND Identity Pad ReduceMax ReduceMin
-    Reshape ReverseSequence ScatterElements ScatterND Slice SpaceToDepth Split Squeeze TensorScatter Tile Transpose
-    Trilu Unsqueeze
-"""
+_MOVES = MOVING - {"Compress", "Where"} | {"ReduceMax", "ReduceMin", "ScatterElements", "ScatterND"}
 _PARTIAL = ("Acos", "Acosh", "Asin", "Atanh", "Log", "Sqrt")
 
 
@@ -137,7 +134,7 @@ def logic_to_arithmetic(op: Site, *conditions: Tensor) -> Tensor | None:
     return as_bool(op, a * b if operator == "And" else op.Max(a, b) if operator == "Or" else op.Abs(a - b))
 
 
-@rule(*_MOVES.split(), "Shape", "Size", cures=boolean_tensor)
+@rule(*_MOVES, "Shape", "Size", cures=boolean_tensor)
 def move_mask(op: Site, *inputs: Tensor | None) -> list[Tensor] | None:
     """Applies an operator that moves, selects or measures booleans to their masks.
 

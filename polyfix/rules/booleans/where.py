@@ -15,6 +15,7 @@ from polyfix.facts.view import normal_axis
 from polyfix.forms.elementwise import nan_guard
 from polyfix.forms.types import boolean_tensor
 from polyfix.ir import graphs
+from polyfix.ir.traits import REORDERING
 from polyfix.rules.booleans.masks import BOOL, HALF_MAX, INT32, as_bool, assume, bounds, known, mask, masks, widen
 
 
@@ -98,7 +99,7 @@ def _guards(op: Site, x: Tensor) -> dict[ir.Value, Tensor] | None:
 
 def _is_softmax(x: Tensor) -> bool:
     """In whatever layout: other rules reshape around a Softmax."""
-    while moved := x.made_by("Reshape", "Squeeze", "Transpose", "Unsqueeze"):
+    while moved := x.made_by(*REORDERING):
         x = x.builder.tensor(moved.input_value(0))
     return x.made_by("Softmax") is not None
 

@@ -10,7 +10,7 @@ from polyfix.forms.operators import missing_operator
 from polyfix.rules.contrib import heads
 from polyfix.rules.contrib.operands import padded, require_known
 from polyfix.rules.contrib.rotary import rotate
-from polyfix.rules.support.blocks import positions
+from polyfix.rules.support.blocks import INT64, positions, scalar
 
 _SETTINGS = """
     do_rotary kv_num_heads local_window_size num_heads qk_norm_epsilon rotary_interleaved scale smooth_softmax softcap
@@ -67,7 +67,7 @@ def expand_group_query_attention(op: Site, *inputs: Tensor, num_heads: int, kv_n
     require_known(op, 12, _SETTINGS, **_USUAL, **_OFF)
     q, k, v, past_k, past_v, last, total, cos, sin, given_positions, bias, sink = padded(inputs, 12)
     q, k, v = _heads(op, q, k, v, [num_heads, kv_num_heads, kv_num_heads])
-    count, total = op.dims(q.shape[2]), heads.scalar(op, total)
+    count, total = op.dims(q.shape[2]), scalar(op, total).cast(INT64)
     last = op.Reshape(last.cast(ir.DataType.INT64), [-1, 1, 1, 1])
     is_first_prompt = op.Equal(count, total)
     cached = op.Where(is_first_prompt, op.const(0), last + 1 - count)  # only a first prompt can be padded

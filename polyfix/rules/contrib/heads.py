@@ -31,8 +31,3 @@ def scores(op: Site, q: Tensor, k: Tensor) -> Tensor:
 
 def lowest(dtype: ir.DataType) -> float:
     return float(ml_dtypes.finfo(dtype.numpy()).min)
-
-
-def scalar(op: Site, x: Tensor) -> Tensor:
-    """An integer tensor of one element as an INT64 scalar."""
-    return (op.Squeeze(x, axes=list(range(x.rank))) if x.rank else x).cast(ir.DataType.INT64)

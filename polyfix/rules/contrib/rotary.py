@@ -9,7 +9,7 @@ from polyfix.facts import symbolic
 from polyfix.forms.operators import missing_operator
 from polyfix.rules.contrib import heads
 from polyfix.rules.contrib.operands import require_known
-from polyfix.rules.support.blocks import positions
+from polyfix.rules.support.blocks import INT64, positions, scalar
 
 
 def rotate(op: Site, x: Tensor, at: Tensor, cos: Tensor, sin: Tensor, half: int, interleaved: int) -> Tensor:
@@ -36,6 +36,6 @@ def expand_contrib_rotary_embedding(
         y = heads.split(op, x, num_heads or x.static(2) // (2 * half))
     if at.rank < 2:
         op.require(symbolic.equal(symbolic.product(at.shape), 1) is not False, "its positions are not one offset")
-        at = op.Unsqueeze(positions(op, y.shape[2]) + heads.scalar(op, at), axes=[0])
+        at = op.Unsqueeze(positions(op, y.shape[2]) + scalar(op, at).cast(INT64), axes=[0])
     y = rotate(op, y, at, cos, sin, half, op.view.attr("interleaved"))
     return heads.merge(op, y) if x.rank == 3 else y

@@ -21,9 +21,8 @@ from polyfix.forms.branches import (
     sizes_differ,
 )
 from polyfix.ir import graphs
-from polyfix.ir.traits import POINTWISE, QUANTIZING_OPERATORS, REDUCTIONS
+from polyfix.ir.traits import POINTWISE, QUANTIZING_OPERATORS, REDUCTIONS, RESHAPING
 
-_RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 _MAX_MOVED_NODES = 16
 
 
@@ -57,7 +56,7 @@ def bypass_reshaping_if(op: Site) -> Tensor | None:
 def _unreshaped(value: ir.Value | None, body: ir.Graph) -> ir.Value | None:
     while value is not None and value.graph is body:
         node = value.producer()
-        value = node.inputs[0] if node is not None and graphs.operator(node) in _RESHAPES else None
+        value = node.inputs[0] if node is not None and graphs.operator(node) in RESHAPING else None
     return value
 
 

@@ -27,16 +27,8 @@ from polyfix.forms.loops import (
 from polyfix.forms.operators import missing_operator
 from polyfix.ir import graphs
 from polyfix.ir.traits import RANDOM_OPERATORS
-from polyfix.rules.support.blocks import INT64, cut
-from polyfix.rules.support.loops import (
-    loop,
-    require_few_copies,
-    scalar,
-    start_condition,
-    state_of,
-    trip_count,
-    unit_shapes,
-)
+from polyfix.rules.support.blocks import INT64, cut, scalar
+from polyfix.rules.support.loops import loop, require_few_copies, start_condition, state_of, trip_count, unit_shapes
 
 
 @rule("Loop", cures=loop_condition_absent)

@@ -14,8 +14,8 @@ from polyfix.forms.loops import body_with_sequence
 from polyfix.forms.operators import missing_operator
 from polyfix.ir import graphs
 from polyfix.rules.support import sequences
-from polyfix.rules.support.blocks import INT64, count_kept, cut, flip, positions
-from polyfix.rules.support.loops import loop, scalar, state_of
+from polyfix.rules.support.blocks import INT64, count_kept, cut, flip, positions, scalar
+from polyfix.rules.support.loops import loop, state_of
 
 
 def appends(op: Site, before: ir.Value, after: ir.Value, *, in_front: bool = False) -> list[ir.Node] | None:

@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from polyfix.authoring import Site, Tensor
-from polyfix.forms.quantization import INT4_OPSET, MOVES
+from polyfix.forms.quantization import CODE_MOVES, INT4_OPSET
 
 FLOAT, INT4, INT8, INT32 = ir.DataType.FLOAT, ir.DataType.INT4, ir.DataType.INT8, ir.DataType.INT32
 # The tolerance of a rewrite that can move a value across a rounding tie: a few steps of an 8-bit range.
@@ -79,7 +79,7 @@ def typed(op: Site, values: Tensor, dtype: ir.DataType) -> Tensor:
 
 def is_emulated(x: Tensor) -> bool:
     """Whether its codes are at hand in another form, so that the tensor itself is best left unread."""
-    while (move := x.made_by(*MOVES)) is not None:
+    while (move := x.made_by(*CODE_MOVES)) is not None:
         x = x.builder.tensor(move.node.inputs[0])
     return x.fact.is_constant or ((cast := x.made_by("Cast")) is not None and _OF_CODES in cast.node.meta)
 
@@ -98,7 +98,7 @@ def _held(op: Site, x: Tensor) -> tuple[Tensor, int]:
         if x.dtype.is_integer() and x.dtype.bitwidth <= 8:
             return widen(op, signed_weights(op, x)), middle(x.dtype)
         return weights(op, FLOAT, x.shape, read), 0
-    if not is_emulated(x) or (source := x.made_by("Cast", *MOVES)) is None or x.value.index():
+    if not is_emulated(x) or (source := x.made_by("Cast", *CODE_MOVES)) is None or x.value.index():
         return widen(op, x) if x.dtype == INT8 and not x.made_by("Cast") else x.cast(FLOAT), 0
     first, *rest = (None if value is None else op.tensor(value) for value in source.node.inputs)
     assert first is not None

@@ -11,7 +11,7 @@ from polyfix.authoring import Grade, Site, Tensor, rule
 from polyfix.facts import NodeView
 from polyfix.facts.view import normal_axis
 from polyfix.forms.operators import missing_operator
-from polyfix.forms.quantization import MOVES, QUANTIZATION_FORMS, quantized_table, quantized_type
+from polyfix.forms.quantization import CODE_MOVES, QUANTIZATION_FORMS, quantized_table, quantized_type
 from polyfix.forms.types import int8_constant, uint8_inside
 from polyfix.ir import graphs
 from polyfix.rules.quantized import codes
@@ -100,7 +100,7 @@ def fold_quantized_bias(op: Site, x: Tensor, scale: Tensor, zero: Tensor | None)
     return op.const(values.reshape(x.constant.shape), op.outputs[0].dtype)
 
 
-@rule(*MOVES, cures=quantized_table)
+@rule(*CODE_MOVES, cures=quantized_table)
 def dequantize_table_first(op: Site) -> dict[ir.Value, Tensor]:
     """dequantize(table[ids]) = (float(table)[ids] - zero) * scale, for a quantized embedding.
 

@@ -16,15 +16,10 @@ from polyfix.facts.symbolic import product
 from polyfix.facts.view import normal_axis
 from polyfix.forms.shapes import MAX_RANK, rank_above_five
 from polyfix.forms.types import boolean_tensor
-from polyfix.ir.traits import DEQUANTIZING, POINTWISE, REDUCTIONS
+from polyfix.ir.traits import DEQUANTIZING, ELEMENTWISE, REDUCTIONS, RESHAPING
 from polyfix.rules.support.axes import as_lines, merged_around, sizes
 from polyfix.rules.support.blocks import reshape, transpose
 
-_RESHAPING = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
-_BROADCASTING = """
-    Abs Add And Cast Clip Div Equal Greater GreaterOrEqual IsNaN Less LessOrEqual Max Mean Min Mod Mul Neg Not Or PRelu
-    Pow Sub Sum Where Xor
-"""
 _ALONG_AXIS = ("ArgMax", "ArgMin", "Concat", "CumSum", "Gather", "LogSoftmax", "LpNormalization", "Softmax", "Split")
 
 
@@ -32,11 +27,11 @@ def _restored(op: Site, *results: Tensor) -> list[Tensor]:
     return [reshape(op, new, old.shape) for old, new in zip(op.outputs, results, strict=True)]
 
 
-@rule(*_RESHAPING, cures=rank_above_five)
+@rule(*RESHAPING, cures=rank_above_five)
 def skip_high_rank_reshape(op: Site, x: Tensor) -> list[Tensor] | None:
     """Reshapes in one step, where the step between has too many axes."""
     source = x
-    while source.rank > MAX_RANK and (earlier := source.made_by(*_RESHAPING)):
+    while source.rank > MAX_RANK and (earlier := source.made_by(*RESHAPING)):
         source = op.tensor(earlier.input_value(0))
     return None if source is x else _restored(op, source)
 
@@ -78,7 +73,7 @@ def _merge_alike(shapes: Sequence[list[int]]) -> bool:
     return len(shapes[0]) < MAX_RANK
 
 
-@rule(*POINTWISE, *_BROADCASTING.split(), cures=rank_above_five)
+@rule(*ELEMENTWISE - RESHAPING, cures=rank_above_five)
 def broadcast_fewer_axes(op: Site, *inputs: Tensor | None) -> list[Tensor] | None:
     """Merges neighbouring axes that all operands broadcast alike. If too many are left, the operands are expanded."""
     if op.outputs[0].dtype == ir.DataType.BOOL and op.target.has_limit(boolean_tensor):

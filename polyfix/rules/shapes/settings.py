@@ -13,9 +13,8 @@ from polyfix.forms.form import ANY
 from polyfix.forms.shapes import empty_tensor, shape_range, slice_without_axes, split_num_outputs, squeeze_without_axes
 from polyfix.forms.types import INT32_MAX, INT32_MIN, int64_constant, overflowing_inputs
 from polyfix.ir import graphs
+from polyfix.ir.traits import RESHAPING
 from polyfix.rules.support.blocks import INT64
-
-_PICKING = ("Concat", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Where")
 
 
 @rule("Squeeze", cures=squeeze_without_axes)
@@ -86,7 +85,10 @@ def clamp_open_bounds(op: Site, *inputs: Tensor) -> list[Tensor] | None:
 def _only_bounds_slices(node: ir.Node) -> bool:
     """Whether the node's INT64 inputs end up nowhere but in the starts, ends and steps of Slice nodes."""
     is_idle_cast = graphs.operator(node) == "Cast" and node.attributes.get_int("to") == INT64
-    if not (graphs.operator(node) in _PICKING or is_idle_cast) or node.outputs[0].is_graph_output():
+    if (
+        not (graphs.operator(node) in {*RESHAPING, "Concat", "Where"} or is_idle_cast)
+        or node.outputs[0].is_graph_output()
+    ):
         return False
     uses = node.outputs[0].uses()
     return all((graphs.operator(user) == "Slice" and index > 0) or _only_bounds_slices(user) for user, index in uses)

@@ -30,6 +30,11 @@ def reshape(op: Builder, x: Tensor, dims: Sequence[Dim]) -> Tensor:
     return op.Reshape(x, list(dims), allowzero=1 if may_be_empty else None)
 
 
+def scalar(op: Builder, x: Tensor) -> Tensor:
+    """A tensor of one element, without its axes."""
+    return x if x.fact.shape == () else op.Reshape(x, [])
+
+
 def transpose(op: Builder, x: Tensor, order: Sequence[int]) -> Tensor:
     return x if list(order) == sorted(order) else op.Transpose(x, perm=list(order))
 

@@ -20,10 +20,6 @@ def require_few_copies(op: Site, body: ir.Graph, copies: int) -> None:
     op.require(nodes <= MAX_COPIED_NODES, f"{nodes:,} copied nodes are past its budget of {MAX_COPIED_NODES:,}")
 
 
-def scalar(op: Site, x: Tensor) -> Tensor:
-    return x if x.fact.shape == () else op.Reshape(x, [])
-
-
 def unit_shapes(body: ir.Graph) -> list[list[int]]:
     """The shapes in which the body takes the iteration number and the condition."""
     return [[1] * len(value.shape or ()) for value in body.inputs[:2]]

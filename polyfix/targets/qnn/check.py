@@ -5,19 +5,20 @@ from __future__ import annotations
 import bisect
 import contextlib
 import math
-import tempfile
+import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
 from polyfix.authoring import Workspace
 from polyfix.errors import brief
+from polyfix.facts import Fact
+from polyfix.facts.fact import declare
 from polyfix.files.inputs import Feed
-from polyfix.ir import graphs
+from polyfix.ir import cuts, graphs
 from polyfix.ir.provenance import origin
 from polyfix.progress import Progress
 from polyfix.report import Blocker, Check, Outcome, wording
@@ -146,7 +147,7 @@ class _Trial:
         found = [(named.get(name), operator, message) for name, operator, message in refusals]
         if not any(node for node, _, _ in found) and not self._work.facts.has_dynamic_inputs:
             _, operator, message = found[0]
-            culprit = self._first(lambda path: any(each[1] == operator for each in self._compile(path)))
+            culprit = self._first(lambda _, path: any(each[1] == operator for each in self._compile(path)))
             found = [(culprit, operator, message)]
         advice = "Change this part at export."
         blockers = [
@@ -165,18 +166,18 @@ class _Trial:
         """
         is_rounding = False
 
-        def differs(path: Path) -> bool:
+        def differs(part: ir.Model, path: Path) -> bool:
             nonlocal is_rounding
             if is_rounding or self._compile(path):
                 return False
-            (wanted,) = self._on_cpu(path, [feed])
+            (wanted,) = self._on_cpu(path, [own := Runnable.of(part, path).adapt(feed)])
             try:
-                outputs = self._htp.call("run", feed)
+                outputs = self._htp.call("run", own)
             except ChildError:
                 return True
             if any(agreement(*pair, self._inner).fault for pair in zip(wanted, outputs, strict=True)):
                 return True
-            sound = {port.name: array for port, array in zip(_load(path).graph.output, outputs, strict=True)}
+            sound = {port.name or "": array for port, array in zip(part.graph.outputs, outputs, strict=True)}
             is_rounding = bool(final) and self._follows_from(sound, feed, final)
             return False
 
@@ -185,14 +186,13 @@ class _Trial:
 
     def _follows_from(self, values: Feed, feed: Feed, outputs: Arrays) -> bool:
         """Whether the CPU, going on from these inner values of the simulator's, arrives at the simulator's outputs."""
-        model = _load(self._path)
-        for node in model.graph.node:
-            node.output[:] = [self._work.value_names.claim(name) if name in values else name for name in node.output]
-        for name, array in values.items():
-            dtype = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-            model.graph.input.append(onnx.helper.make_tensor_value_info(name, dtype, array.shape))
+        model = self._work.model.clone()
+        inner, types = cuts.computed(model), [ir.DataType.from_numpy(array.dtype) for array in values.values()]
+        ports = cuts.sever(model, [inner[name] for name in values], types)
+        given = {port.name or "": array for port, array in zip(ports, values.values(), strict=True)}
         with contextlib.suppress(ChildError), self._beside(model) as path:
-            (wanted,) = self._on_cpu(path, [feed | values])
+            (computed,) = self._on_cpu(path, [feed | given])
+            wanted = [values.get(port.name or "", x) for port, x in zip(model.graph.outputs, computed, strict=True)]
             return not any(found.fault for found in self._agreements(feed, wanted, outputs))
         return False
 
@@ -202,36 +202,35 @@ class _Trial:
         check = Check("compiler", Outcome.FAILED, f"On the HTP simulator, {fault}.{where} {_WRONG_ADVICE}")
         return Verdict(check, [blocker], built=True, miscomputed=True)
 
-    def _first(self, is_bad: Callable[[Path], bool]) -> ir.Node | None:
+    def _first(self, is_bad: Callable[[ir.Model, Path], bool]) -> ir.Node | None:
         """The node with which the model's beginning turns bad, by bisection."""
         self._progress.step("Looking for the node at fault")
 
         def ends_badly(count: int) -> bool:
-            with contextlib.suppress(ChildError), self._beside(self._beginning(count)) as path:
-                return is_bad(path)
+            with contextlib.suppress(ChildError), self._beside(part := self._beginning(count)) as path:
+                return is_bad(part, path)
             return False
 
         index = bisect.bisect_left(range(1, len(self._nodes)), True, key=ends_badly)
         return self._nodes[index] if self._nodes else None
 
-    def _beginning(self, count: int) -> onnx.ModelProto:
-        """The first nodes as a model."""
-        model, kept = _load(self._path), set(self._nodes[:count])
-        del model.graph.node[count:], model.graph.output[:]
-        for value in (value for node in self._nodes[:count] for value in node.outputs):
-            fact = self._work.facts[value]
-            is_needed = value.is_graph_output() or not kept.issuperset(value.consumers())
-            if is_needed and fact.dtype is not None and not fact.is_constant:
-                model.graph.output.append(onnx.helper.make_tensor_value_info(value.name or "", fact.dtype, None))
-        return model
+    def _beginning(self, count: int) -> ir.Model:
+        """The first nodes as a model, whose outputs are all that the later ones read."""
+        kept, facts = set(self._nodes[:count]), self._work.facts
+        results = (value for node in self._nodes[:count] for value in node.outputs)
+        needed = (value for value in results if value.is_graph_output() or not kept.issuperset(value.consumers()))
+        outputs = [value for value in needed if facts[value].dtype is not None and not facts[value].is_constant]
+        part, _ = cuts.extract(self._work.model, self._nodes[:count], outputs)
+        for value, port in zip(outputs, part.graph.outputs, strict=True):
+            declare(port, Fact(facts[value].dtype))
+        return part
 
     @contextlib.contextmanager
-    def _beside(self, model: onnx.ModelProto) -> Iterator[Path]:
-        """As a file beside the whole model, so that it finds external weights."""
-        with tempfile.NamedTemporaryFile(dir=self._path.parent, prefix=".polyfix-", suffix=".onnx") as file:
-            onnx.save(model, file.name)
-            yield Path(file.name)
-
-
-def _load(path: Path) -> onnx.ModelProto:
-    return onnx.load(path, format="protobuf", load_external_data=False)
+    def _beside(self, model: ir.Model) -> Iterator[Path]:
+        """As a file beside the whole model, so that it finds external weights with no copy of them."""
+        path = self._path.with_name(f".polyfix-{secrets.token_hex(6)}.onnx")
+        try:
+            ir.save(model, path)
+            yield path
+        finally:
+            path.unlink(missing_ok=True)

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from polyfix.facts import NodeView
 from polyfix.forms.spelled_out import is_in_fused_gelu
 from polyfix.ir.schemas import first_opset
-from polyfix.ir.traits import QUANTIZING_OPERATORS
+from polyfix.ir.traits import INTEGER_LAYERS, QUANTIZING_OPERATORS
 
 _NEWEST_OPSET = 24
 _MISSING_NAMES = """
@@ -27,7 +27,7 @@ _CONTRIB = {
 
 T = ir.DataType
 _TYPES = {None, T.BOOL, T.FLOAT, T.FLOAT16, T.INT32, T.INT64}
-_QUANTIZING = {*QUANTIZING_OPERATORS, "QLinearConv", "QLinearMatMul", "ConvInteger", "MatMulInteger"}
+_QUANTIZING = QUANTIZING_OPERATORS | INTEGER_LAYERS
 
 
 def lacks_operator(node: NodeView) -> bool:

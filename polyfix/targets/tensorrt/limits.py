@@ -27,7 +27,7 @@ from polyfix.forms import (
     types,
 )
 from polyfix.forms.form import ANY
-from polyfix.ir.traits import REDUCTIONS
+from polyfix.ir.traits import COMPARISONS, REDUCTIONS
 from polyfix.targets.table import misreads, refuses
 from polyfix.targets.tensorrt.missing import MISSING, lacks_operator, lacks_type
 
@@ -41,7 +41,6 @@ _SYMMETRIC = "Quantize to symmetric INT8: in ONNX Runtime, QInt8 with Activation
 _ONLY_BEFORE_DQ = "Quantized constant is only allowed before DQ or PLUGIN_V2 or kPLUGIN_V3 node"
 _NEEDS_TRIP_COUNT = "Give the Loop a trip count: write it as `for i in range(n)`."
 _ARITHMETIC = ("Abs", "Add", "Div", "Max", "Min", "Mul", "Neg", "Sub", "Where")
-_COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _RETYPE = "Export the model with another type here."
 _AS_MATMUL = "Export attention as MatMul, Softmax and MatMul."
 _UNOPTIMIZED = "Give polyfix the model from before ONNX Runtime's optimizer."
@@ -524,7 +523,7 @@ TABLE = [
     ),
     refuses(
         types.int8_arithmetic,
-        dict.fromkeys((*_ARITHMETIC, *_COMPARISONS), "trt<10"),
+        dict.fromkeys((*_ARITHMETIC, *COMPARISONS), "trt<10"),
         *("Clip", "Einsum", "GridSample", "Mod"),
         error="The current input type is INT8",
         advice=_RETYPE,

@@ -29,11 +29,12 @@ class Probes:
         self.model.graph.outputs[:] = [peaks]
 
     def _constant(self, data: Any, dtype: type = np.float32) -> ir.Value:
-        return self._copy.constant(_STEM, ir.Tensor(np.asarray(data, dtype)))
+        return self._copy.adopt(self._copy.constant(np.asarray(data, dtype)))
 
     def _add(self, graph: ir.Graph, op_type: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
-        graph.append(node := self._copy.node(_STEM, op_type, *inputs, **attributes))
-        return node.outputs[0]
+        result = ir.Value(name=self._copy.value_names.claim(_STEM))
+        graph.append(ir.node(op_type, inputs, attributes, outputs=[result], name=self._copy.node_names.claim(_STEM)))
+        return result
 
     def _vector(self, graph: ir.Graph, parts: list[ir.Value]) -> ir.Value:
         vector = self._add(graph, "Concat", *parts, self._constant([]), axis=0)

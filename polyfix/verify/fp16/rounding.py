@@ -31,21 +31,11 @@ def rounded(model: ir.Model) -> ir.Model:
             twin.replace_input_with(place, widened(twin.inputs[place]))
         for value in node.outputs if view.operator != "Cast" else ():
             if facts[value].dtype is HALF and graphs.is_used(value):
-                _round(copy, copy[value])
+                copy.divert(copy[value], lambda wide: copy.cast(wide, HALF), outputs=True)
+                copy[value].type = copy[value].shape = None
     return copy.model
 
 
 def _can_widen(view: NodeView) -> bool:
     is_plain = view.signature is not None and not view.node.domain and not graphs.bodies(view.node)
     return is_plain and view.operator != "BitCast" and not holds_containers(view)
-
-
-def _round(copy: Copy, wide: ir.Value) -> None:
-    readers = list(wide.uses())
-    narrow = copy.cast(wide, HALF)
-    for reader, place in readers:
-        reader.replace_input_with(place, narrow)
-    if wide.is_graph_output():
-        assert isinstance(wide.graph, ir.Graph)
-        wide.graph.outputs[:] = [narrow if value is wide else value for value in wide.graph.outputs]
-    wide.type = wide.shape = None

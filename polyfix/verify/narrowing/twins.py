@@ -12,7 +12,7 @@ from polyfix.facts import Facts, NodeView
 from polyfix.facts.ranges import GROWING
 from polyfix.forms.dialect import Dialect
 from polyfix.ir import graphs
-from polyfix.ir.copy import Copy, home
+from polyfix.ir.copy import Copy
 from polyfix.ir.traits import QUANTIZING_OPERATORS
 from polyfix.verify.values.kinds import Narrowing, narrowed_types
 
@@ -81,12 +81,7 @@ class Twins:
 
     def _cut_result(self, value: ir.Value) -> None:
         wide = self._copy[value]
-        readers, graph = list(wide.uses()), home(wide)
-        narrow = self._cut(value)
-        for reader, place in readers:
-            reader.replace_input_with(place, narrow)
-        if wide.is_graph_output():
-            graph.outputs[:] = [narrow if each is wide else each for each in graph.outputs]
+        self._copy.divert(wide, lambda _: self._cut(value), outputs=True)
         wide.type = wide.shape = None
 
     def _cut(self, value: ir.Value) -> ir.Value:
@@ -108,6 +103,6 @@ class Twins:
 
     def _clipped(self, value: ir.Value, ends: tuple[int, int], dtype: type) -> ir.Value:
         for operator, end in zip(("Max", "Min"), ends, strict=True):
-            limit = self._copy.constant("polyfix/end", ir.Tensor(np.array(end, dtype)))
+            limit = self._copy.constant(np.array(end, dtype))
             value = self._copy.behind(value, operator, limit)
         return value

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from polyfix.facts import Facts, NodeView, Unknown
 from polyfix.ir import graphs
-from polyfix.ir.traits import LAYERS
+from polyfix.ir.traits import LAYERS, PICKING
 
 _MAX_STEPS = 2000
 # Their results tell nothing of how large the operand was.
@@ -33,8 +33,7 @@ _SIZES |= {
 }
 _SIZES |= {("MelWeightMatrix", 0), ("MelWeightMatrix", 1)}
 _WITH_CONSTANTS = {"Add", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Mod", "Mul", "Sub"}
-_KEEPING = {"Cast", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile"}
-_KEEPING |= {"Transpose", "Unsqueeze"}
+_KEEPING = PICKING | {"Cast", "Concat"}
 
 
 @dataclass
