@@ -31,15 +31,6 @@ TITLES = {
     "passes.types": "Element types",
     "passes.varying_sizes": "Sizes that vary",
 }
-INTRODUCTION = """\
-# Rule reference
-
-Search this page for your compiler's error. `--disable RULE` switches a rule off, and `--enable RULE` an opt-in one on.
-Any rule that is exact becomes "exact within the profile" where only the profile proves it. Under targets, `trt` is
-TensorRT, `rtx` TensorRT-RTX, `qnn` QNN HTP, and `no-bool` any target with `--no-bool`.
-
-`scripts/rule_reference.py` generates the page from the rules and the targets' tables.
-"""
 
 
 @functools.cache
@@ -140,7 +131,7 @@ def title(rule: Rule) -> str:
 
 def page() -> str:
     rules = sorted((rule for rule in RULES.values() if rule.is_stock), key=lambda rule: (title(rule), rule.name))
-    lines = [INTRODUCTION]
+    lines = [PAGE.read_text().partition("\n## ")[0]]  # the introduction is written in the page
     for heading, group in groupby(rules, title):
         lines += [f"## {heading}\n", *(line for rule in group for line in describe(rule))]
     lines += ["## Limits\n", "A blocker is reported under the name of the limit that it is over.\n"]
