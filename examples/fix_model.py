@@ -2,7 +2,7 @@
 
 import polyfix
 
-result = polyfix.fix("two_blockers.onnx", output="fixed.onnx", target="trt8.6")
+result = polyfix.fix("two_blockers.onnx", output="fixed.onnx", target="trt10.8")
 for fix in result.report.fixes:
     print(f"fixed {fix.operator} '{fix.node}' by {fix.rule}")
 for blocker in result.report.blockers:

@@ -23,10 +23,10 @@ from operator_tests import Test, operator_tests
 from polygraphy.tools._main import main as polygraphy
 
 from polyfix.ir.traits import RANDOM_OPERATORS
-from polyfix.targets import tensorrt
+from polyfix.targets.tensorrt import worker
 from polyfix.verify import cpu_worker
 from polyfix.verify.runs import ORT, REFERENCE, Runnable
-from polyfix.verify.sameness import difference
+from polyfix.verify.sameness import Bound, agreement
 
 PRELOADED = {
     "none": [],
@@ -54,7 +54,7 @@ def is_right(test: Test, path: str, feed: dict[str, np.ndarray], where: str) -> 
     with contextlib.suppress(Exception):
         cpu_worker.load(path, where)
         pairs = zip(test.expected, cpu_worker.run(feed), strict=True)
-        return not any(difference(want, got, 1e-3, shapes_only=is_random) for want, got in pairs)
+        return not any(agreement(want, got, Bound(1e-3, is_random=is_random)).fault for want, got in pairs)
     return False
 
 
@@ -66,7 +66,7 @@ def verdict(tool: str, test: Test, path: str) -> str:
         apply(tool, path)
     feed = Runnable.of(ir.load(path), Path(path)).adapt(test.feed)
     ranges = {name: ([list(x.shape)] * 3, [x.ravel().tolist()] * 3) for name, x in feed.items()}
-    if tensorrt.compile_model("tensorrt_rtx", path, [ranges]):
+    if worker.compile_model("tensorrt_rtx", path, [ranges]):
         return "refused"
     is_unchanged = onnx.load(path).graph.node == test.model.graph.node
     return "built" if is_unchanged or any(is_right(test, path, feed, r) for r in (ORT, REFERENCE)) else "not right"
@@ -87,7 +87,7 @@ def main() -> None:
     parser.add_argument("-v", "--verbose", action="store_true", help="list each test that does not pass")
     args = parser.parse_args()
     tests = list(operator_tests(args.k))
-    tensorrt.start("tensorrt_rtx")
+    worker.start("tensorrt_rtx")
     for tool in args.tools:
         for module in ["onnxruntime", "onnx.reference", "polygraphy.tools.registry", *PRELOADED[tool]]:
             importlib.import_module(module)

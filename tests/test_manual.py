@@ -19,15 +19,15 @@ FOR_MAINTAINERS = ("internals.md", "writing-rules.md")  # they need no opening c
 
 BLOCK = re.compile(r"(?<=^```console\n).*?(?=^```$)", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n", re.MULTILINE)
-# What depends on the machine: a time, and an error that comes from rounding, of which only the power of ten counts.
-VARYING = {r"\b\d+\.\d+ ?(s|ms|seconds)\b": "TIME", r"\b\d(\.\d+)?(?=e-\d\d)": "N"}
+# What depends on the machine: the last digits of a long number, and all but the power of ten of a rounding error.
+VARYING = {r"\b\d(\.\d+)?(?=e-\d\d)": "N", r"\b(?=[\d.]{7})\d+\.\d+": lambda number: f"{float(number[0]):.3g}"}
 # Lines that a slow machine adds, or an environment without a package that Polygraphy would like.
-PASSING = re.compile(r"^(\[W\] 'colored' module is not installed.*|.*: still running \(\d+ s\))\n", re.MULTILINE)
+INCIDENTAL = re.compile(r"^(\[W\] 'colored' module is not installed.*|.*: still running \(\d+ s\))\n", re.MULTILINE)
 
 
 def steady(block):
-    for pattern, placeholder in VARYING.items():
-        block = re.sub(pattern, placeholder, block)
+    for pattern, replacement in VARYING.items():
+        block = re.sub(pattern, replacement, block)
     return block
 
 
@@ -35,7 +35,7 @@ def as_printed(block, folder):
     """The block with what its commands print today."""
     printed = ""
     for command in COMMAND.finditer(block):
-        lines = PASSING.sub("", shell(command[1], folder).stdout).splitlines()
+        lines = INCIDENTAL.sub("", shell(command[1], folder).stdout).splitlines()
         printed += command[0] + "".join(f"{line.rstrip()}\n" for line in lines)
     return printed
 

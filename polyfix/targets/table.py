@@ -70,7 +70,7 @@ def refuses(
     versions: dict[str, str | None] = {}
     for each in operators or form.operators:
         versions.update({each: on} if isinstance(each, str) else each)
-    cause = cause or f"{form.description.removesuffix('.')} is not supported."
+    cause = cause or f"Not supported: {form.description}"
     return Entry(Limit(name or form.name, form, when or form.test, cause, {}, error, advice), versions)
 
 
