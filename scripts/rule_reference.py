@@ -22,6 +22,7 @@ from polyfix.targets.catalog import families
 from polyfix.targets.target import OWN_LIMITS, Target
 
 PAGE = Path(__file__).parents[1] / "docs" / "rules.md"
+INTRODUCTION = Path(__file__).with_name("rule_reference_introduction.md")
 TITLES = {
     "rules.booleans": "Booleans as numbers",
     "rules.contrib": "ONNX Runtime's operators",
@@ -131,7 +132,7 @@ def title(rule: Rule) -> str:
 
 def page() -> str:
     rules = sorted((rule for rule in RULES.values() if rule.is_stock), key=lambda rule: (title(rule), rule.name))
-    lines = [PAGE.read_text().partition("\n## ")[0]]  # the introduction is written in the page
+    lines = [INTRODUCTION.read_text()]
     for heading, group in groupby(rules, title):
         lines += [f"## {heading}\n", *(line for rule in group for line in describe(rule))]
     lines += ["## Limits\n", "A blocker is reported under the name of the limit that it is over.\n"]

@@ -81,4 +81,8 @@ def rewrite(page):
 
 if __name__ == "__main__":
     for each in [*map(Path, sys.argv[1:])] or PAGES:
-        rewrite(each)
+        if each.name == "rules.md":  # it is generated
+            rewrite(ROOT / "scripts" / "rule_reference_introduction.md")
+            runpy.run_path(str(ROOT / "scripts" / "rule_reference.py"), run_name="__main__")
+        else:
+            rewrite(each)
