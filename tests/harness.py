@@ -4,10 +4,11 @@ import atexit
 import dataclasses
 import functools
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import near_misses
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -24,7 +25,7 @@ from polyfix.targets.catalog import choose_target
 from polyfix.targets.qnn.check import HTP_WORKER, MAX_ERROR, as_half
 from polyfix.targets.tensorrt.libraries import TENSORRT_WORKER
 from polyfix.targets.tensorrt.plugins import Registry
-from polyfix.verify import compiler
+from polyfix.verify import checker, compiler
 from polyfix.verify.child import Child, ChildCrash
 from polyfix.verify.runs import Runnable
 from polyfix.verify.sameness import Bound, agreement, difference
@@ -35,7 +36,8 @@ from polyfix.verify.samples import Sampler
 class Case:
     """`text` is a graph in ONNX's text format without its name: `(float[B] x) => (float[B] y) { y = Relu(x) }`.
 
-    near_miss: another text, or changes to these fields, with which the rule must not fire.
+    near_miss: another text, changes to these fields, or a function from the case to either. The rule must not fire on
+        it. It keeps the rule's operator and differs in one thing: see near_misses.py.
     options: further arguments of `polyfix.fix`; `value_ranges` and `data` shape the test's inputs too.
     builds: the scopes in which TensorRT-RTX must build the result; for qnn-htp, in which the simulator must run it.
     reference: take the expected outputs from onnx.reference, where ONNX Runtime is wrong.
@@ -43,7 +45,7 @@ class Case:
 
     rule: str
     text: str
-    near_miss: str | Mapping
+    near_miss: str | Mapping | Callable
     id: str = ""
     target: str = "trt-rtx"
     opset: int = 18
@@ -53,9 +55,24 @@ class Case:
     reference: bool = False
 
     def missed(self):
-        return dataclasses.replace(
-            self, **{"text": self.near_miss} if isinstance(self.near_miss, str) else self.near_miss
-        )
+        miss = self.near_miss(self) if callable(self.near_miss) else self.near_miss
+        return dataclasses.replace(self, **{"text": miss} if isinstance(miss, str) else miss)
+
+
+def frozen(**values):
+    """The near miss of a rule that takes every node of an operator that no target has: the node is folded instead."""
+    return {"options": {"freeze": values}}
+
+
+def own_definition(function, **fields):
+    """The near miss of a rule that takes every node of a com.microsoft operator: the model defines it as a function."""
+
+    def near_miss(case):
+        imports = f'opset_import: ["": {case.opset}, "com.microsoft": 1]'
+        text = f'<ir_version: 10, {imports}> main {case.text} <domain: "com.microsoft", {imports}> {function}'
+        return {"text": text, **fields}
+
+    return near_miss
 
 
 def parse(text, opset=18):
@@ -109,7 +126,14 @@ def runner(proto, reference=False):
             raise
         session = None
     session = session or ReferenceEvaluator(proto)
-    return lambda feed: session.run(None, ports.adapt(feed))
+    sequences = {port.name for port in proto.graph.input if port.type.HasField("sequence_type")}
+
+    def run(feed):
+        """A sequence for which the sampler has drawn one tensor gets two such elements."""
+        lists = {name: [feed[name]] * 2 for name in sequences if isinstance(feed[name], np.ndarray)}
+        return session.run(None, ports.adapt(feed) | lists)
+
+    return run
 
 
 def assert_same_outputs(original, fixed, feeds, tolerance=0, reference=False):
@@ -174,7 +198,6 @@ def _run(case, scope):
     start = prepare(original, case.target, **options).work
     sampler, feeds = sample_feeds(start)
     result = rewrite(original, case.target, **options)
-    onnx.checker.check_model(result.model)
     tolerance = max((RULES[name].tolerance for name in result.rules), default=0)
     assert_same_outputs(original, result.model, feeds, tolerance, case.reference)
     again = rewrite(result.model, case.target, **{k: v for k, v in options.items() if k != "freeze"})
@@ -187,6 +210,7 @@ def check_case(case, scope):
     original, start, sampler, feeds, result = _run(case, scope)
     assert case.rule in result.rules, result.blockers
     assert result.blockers == []
+    onnx.checker.check_model(result.model)
     if case.target == "qnn-htp":
         if scope in case.builds:
             assert htp_errors(result.model, original, feeds) == []
@@ -201,8 +225,19 @@ def check_case(case, scope):
         assert rtx_errors(original, start, sampler, feeds), "TensorRT-RTX builds the original, so the limit is wrong"
 
 
+def near_miss_complaint(case):
+    miss = case.missed()
+    return near_misses.complaint(
+        RULES[case.rule], case, parse(case.text, case.opset), miss, parse(miss.text, miss.opset)
+    )
+
+
 def check_near_miss(case, scope):
-    assert case.rule not in _run(case.missed(), scope)[-1].rules
+    if complaint := near_miss_complaint(case):
+        pytest.fail(f"The near miss of {case.rule} is not one: {complaint}. See tests/near_misses.py.", pytrace=False)
+    result = _run(case.missed(), scope)[-1]
+    assert case.rule not in result.rules
+    assert checker.complaint(result.work.model, None) is None
 
 
 def rule_tests(cases):

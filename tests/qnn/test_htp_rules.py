@@ -48,6 +48,8 @@ RESIZE = """(float[1,1,4,4] x) => (float[1,1,?,?] y) <int64[4] s = {{1,1,{0},{0}
 GUARD = """(float[2,4] mask, float[2,4] x) => (float[2,4] y) <float zero = {{0}}, float low = {{{}}}> {{
     hidden = Equal(mask, zero)  bias = Where(hidden, low, zero)  z = Add(x, bias)  s = Softmax(z)
     bad = IsNaN(s)  y = Where(bad, zero, s) }}"""
+QUANTIZED_ERF = """(float[64] x) => (float[64] y) <float s = {0.0078125}, uint8 z = {128}>
+    { q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  y = Erf(%s) }"""
 MASKED_ROW = {"data": [{"mask": np.float32([[1, 1, 0, 0], [0] * 4]), "x": np.float32([[1, 2, 3, 4], [-1, 0, 99, 1]])}]}
 
 CASES = [
@@ -55,12 +57,7 @@ CASES = [
         "drop-empty-parts",
         "(float[1,0,4] past, float[1,2,4] x) => (float[1,2,4] y) { n = Neg(past)  y = Concat<axis=1>(n, x) }",
     ),
-    htp(
-        "quantized-erf-by-tanh",
-        """(float[64] x) => (float[64] y) <float s = {0.0078125}, uint8 z = {128}>
-        { q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  y = Erf(d) }""",
-        near_miss="(float[64] x) => (float[64] y) { y = Erf(x) }",
-    ),
+    htp("quantized-erf-by-tanh", QUANTIZED_ERF % "d", near_miss=QUANTIZED_ERF % "x"),
     unary("raise-opset", "float", "8", "Clip<min=0.0, max=6.0>(x)", opset=9),
     unary("drop-dropout", "float", "3", "Dropout(x)"),
     unary("gemm-to-matmul", "float", "2,2", "Gemm<alpha=0.5>(x, x)"),
@@ -70,7 +67,7 @@ CASES = [
         "1,2,6,6",
         "MaxPool<kernel_shape=[2,2], dilations=[2,2]>(x)",
         result="float[1,2,4,4]",
-        near_miss=POOL.format("kernel_shape=[2,2]").replace("Average", "Max"),
+        near_miss="(float[1,2,6,6] x) => (float[1,2,5,5] y) { y = MaxPool<kernel_shape=[2,2]>(x) }",
     ),
     htp(
         "unroll-loop",
@@ -115,9 +112,7 @@ CASES = [
         48,
     ),
     on_six_axes("merge-batch-axes", "", "t = Transpose<perm=[0,1,2,3,5,4]>(a)  b = MatMul(a, t)", 216),
-    everywhere(
-        "fuse-norm", norm("Mul(d, d)", "n = Div(d, s)"), near_miss=norm("Pow(x, two)", "n = Div(d, s)"), **LARGE
-    ),
+    everywhere("fuse-norm", norm("Mul(d, d)", "n = Div(d, s)"), near_miss=norm("Mul(d, x)", "n = Div(d, s)"), **LARGE),
     htp("fuse-norm", norm("Mul(d, d)", "n = Div(d, s)", axis=1), id="channels", **LARGE),
     htp(
         "fuse-norm",
@@ -130,7 +125,7 @@ CASES = [
     htp(
         "root-as-length",
         norm("Mul(d, d)", "r = Div(gain, s)  n = Mul(d, r)"),
-        near_miss=norm("Mul(d, d)", "n = Div(d, s)"),
+        near_miss=norm("Mul(d, x)", "r = Div(gain, s)  n = Mul(d, r)"),
         **LARGE,
     ),
     htp(
@@ -144,7 +139,7 @@ CASES = [
     unary("length-by-projection", "float", "3,16", "ReduceL2<axes=[1]>(x)", result="float[3,1]", **LARGE),
     everywhere(
         "erf-by-tanh",
-        gelu("y = Mul(p, half)"),
+        gelu("m = Mul(one, p)  y = Mul(m, half)"),
         near_miss=gelu("m = Mul(x, p)  y = Mul(m, half)"),
         options=within(-6, 6),
     ),
@@ -207,7 +202,6 @@ CASES = [
     htp(
         "einsum-to-matmul",
         '(float[1,3,4] a, float[1,4,5,5] b) => (float[1,3,5,5] y) { y = Einsum<equation="bqc,bchw->bqhw">(a, b) }',
-        near_miss='(float[2,3,4] a, float[2,4,5] b) => (float[2,3,5] y) { y = Einsum<equation="bij,bjk->bik">(a, b) }',
     ),
     htp(
         "tensor-scatter-by-elements",

@@ -48,7 +48,12 @@ CASES = [
         "where-by-gather",
         "(float[B] x) => (float[B] y) <float zero = {0}> { c = Greater(x, zero)  r = Sqrt(x)  y = Where(c, r, x) }",
     ),
-    case("blend-finite-where", ATTENTION.format("B", "-inf"), options=NO_BOOL | {"enable": ["blend-finite-where"]}),
+    case(
+        "blend-finite-where",
+        ATTENTION.format("B", "-inf"),
+        near_miss={"options": NO_BOOL},
+        options=NO_BOOL | {"enable": ["blend-finite-where"]},
+    ),
     case(
         "fill-mask",
         "(float[B] x) => (float[B] y) { s = Shape(x)  c = ConstantOfShape<value=bool[1]{1}>(s)  y = Cast<to=1>(c) }",

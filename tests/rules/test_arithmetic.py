@@ -3,13 +3,14 @@ from functools import partial
 import numpy as np
 import pytest
 from dice import Fixed, Static, check, drawn, one_node
-from harness import Case, rewrite, rule_tests, runner
+from harness import Case, frozen, rewrite, rule_tests, runner
 
 Case = partial(Case, builds=["top"])
 
 UNARY = "(float[B,%s] x) => (float[B,%s] y) { y = %s(x) }"
+POSITIVE = {"value_ranges": {"": (0.01, 1)}}
 MOD = "(float[N] x) => (float[N] y) <float by = {-0.25}> { y = Mod<fmod=%d>(x, by) }"
-PRODUCT = "(float[B,T] x) => (float[B,T] y) <int64 axis = {1}> { y = %s(x, axis) }"
+PRODUCT = "(float[B,T] x) => (float[B,T] y) <int64 axis = {1}> { y = CumProd(x, axis) }"
 DEPTH = """(int64[B] at, float[%s] x) => (float[B,D] y) <float[2] values = {-1, 2}> {
     depth = Size(x)
     y = OneHot(at, depth, values)
@@ -28,10 +29,16 @@ def unary(operator, width=3):
 
 
 CASES = [
-    Case("decompose-expm1", unary("Expm1"), unary("Exp"), opset=29),
-    Case("decompose-log1p", unary("Log1p"), unary("Log"), opset=29, options={"value_ranges": {"x": (0.01, 1)}}),
+    Case("decompose-expm1", unary("Expm1"), frozen(x=[[1, 2, 3]]), opset=29),
+    Case(
+        "decompose-log1p",
+        unary("Log1p"),
+        {"options": POSITIVE | {"freeze": {"x": [[0.5, 0.25, 1]]}}},
+        opset=29,
+        options=POSITIVE,
+    ),
     Case("floored-mod-by-fmod", MOD % 0, MOD % 1, opset=28),
-    Case("cumprod-by-doubling", PRODUCT % "CumProd", PRODUCT % "CumSum", opset=26),
+    Case("cumprod-by-doubling", PRODUCT, frozen(x=[[1, 2, 3]]), opset=26),
     Case(
         "decompose-lp-normalization",
         unary("LpNormalization<p=3>"),
@@ -39,7 +46,7 @@ CASES = [
         reference=True,
         scopes=["top", "if", "function"],
     ),
-    Case("eye-like-by-comparison", unary("EyeLike<k=1>"), unary("EyeLike").replace("B,", "2,")),
+    Case("eye-like-by-comparison", unary("EyeLike<k=1>"), unary("EyeLike<k=1>").replace("B,", "2,")),
     Case("one-hot-by-comparison", DEPTH % "D", DEPTH % 4, id="depth"),
     Case(
         "one-hot-by-comparison", REPEATS, {"target": "trt10.0"}, id="sizes", target="trt8.6", opset=17, scopes=["top"]

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rules.drawn import TARGETS, assert_fixed, examples
 
-SHARED = "(float16[B,2,S,16] x) => (float16[B,2,S,16] y) { y = Attention(x, x, x) }"
+SHARED = "(float16[B,2,S,16] x, float16[B,2,S,16] q) => (float16[B,2,S,16] y) { %s }"
 
 
 def half(attributes="", mask="", value_size=16):
@@ -18,16 +18,31 @@ def case(rule, text, near_miss, name, **more):
 
 
 CASES = [
-    Case("decompose-attention", SHARED, half(), "shared", opset=23, builds=["top", "loop"]),
+    Case(
+        "decompose-attention",
+        SHARED % "y = Attention(x, x, x)",
+        SHARED % "y = Attention(q, x, x)",
+        "shared",
+        opset=23,
+        builds=["top", "loop"],
+    ),
     case(
-        "decompose-attention", SHARED.replace("y = Attention(x,", "i = Identity(x) y = Attention(i,"), half(), "alias"
+        "decompose-attention",
+        SHARED % "i = Identity(x) y = Attention(i, x, x)",
+        SHARED % "i = Identity(q) y = Attention(i, x, x)",
+        "alias",
     ),
     case("decompose-attention", half(), {"target": "trt10.14"}, "old-target", target="trt10.13"),
     case("decompose-attention", half().replace("float16", "float"), half(), "float"),
     case("decompose-attention", half(mask="float[S,T]"), half(mask="float16[S,T]"), "mask-type"),
     case("decompose-attention", half("<is_causal=1>", "bool[S,T]"), half("<is_causal=1>"), "mask-and-causal"),
     case("decompose-attention", half(value_size="D"), half(), "value-size"),
-    case("decompose-attention", half().replace("float16[B,2", "float[B,H"), half(), "dynamic-heads"),
+    case(
+        "decompose-attention",
+        half().replace("float16[B,2", "float[B,H"),
+        half().replace("[B,2", "[B,H"),
+        "dynamic-heads",
+    ),
     case("expand-function", half("<left_window_size=1>"), half(), "window", opset=25),
 ]
 test_rule = rule_tests(CASES)

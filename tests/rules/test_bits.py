@@ -4,16 +4,15 @@ import ml_dtypes
 import numpy as np
 import pytest
 from dice import INTEGERS, Fixed, check, declined, drawn, one_node
-from harness import Case, rewrite, rule_tests, runner
+from harness import Case, frozen, rewrite, rule_tests, runner
 
 Case = partial(Case, builds=["top"])
 
-PLAIN = "(int32[N] x) => (int32[N] y) { y = Neg(x) }"
 MASK = "(int32[N] x) => (int32[N] y) <int32 mask = {%d}> { y = BitwiseAnd(x, mask) }"
-SIGNED = {"value_ranges": {"x": (-1000, 1000)}}
+SIGNED = {"value_ranges": {"": (-1000, 1000)}}
 
 CASES = [
-    Case("bitwise-not-by-subtraction", PLAIN.replace("Neg", "BitwiseNot"), PLAIN),
+    Case("bitwise-not-by-subtraction", "(int32[N] x) => (int32[N] y) { y = BitwiseNot(x) }", frozen(x=[1, -2])),
     Case("low-bits-by-mod", MASK % 15, MASK % 14, options=SIGNED),
     Case("bitwise-by-table", MASK % 14, MASK % 15, options=SIGNED),
     Case(
@@ -23,10 +22,12 @@ CASES = [
             s = BitShift<direction="RIGHT">(u, by)
             y = Cast<to=7>(s)
         }""",
-        PLAIN,
+        {"options": SIGNED | {"freeze": {"x": [9, -20]}}},
         options=SIGNED,
     ),
-    Case("bit-cast-by-arithmetic", "(float[N] x) => (int32[N] y) { y = BitCast<to=6>(x) }", PLAIN, opset=26),
+    Case(
+        "bit-cast-by-arithmetic", "(float[N] x) => (int32[N] y) { y = BitCast<to=6>(x) }", frozen(x=[1.5, -2]), opset=26
+    ),
 ]
 test_rule = rule_tests(CASES)
 

@@ -62,14 +62,14 @@ CASES = [
     Case(
         "inline-if",
         NESTED,
-        near_miss=NESTED.replace("Size(s)", "ReduceMin<keepdims=0>(s)"),
+        near_miss=NESTED.replace("Equal(rank, two)", "Equal(rank, mode)"),
         id="nested",
         builds=NOT_IN_IF,
     ),
     Case(
         "bypass-reshaping-if",
         ON_BATCH % "y = Reshape(r, flat)",
-        near_miss=ON_BATCH % "n = Shape(r) m = ReduceMax(n) y = Cast<to=1>(m)",
+        near_miss=ON_BATCH.replace("Relu(u)", "Softmax<axis=0>(u)") % "y = Reshape(r, flat)",
     ),
     Case(
         "extend-branches",
@@ -81,7 +81,8 @@ CASES = [
     Case(
         "extend-branches",
         ON_BATCH.replace("float[N] y", "float[B,3] y") % "g = Sigmoid(r) m = Mul(r, g) e = Exp(x) y = Add(m, e)",
-        near_miss=ON_BATCH.replace("float[N] y", "float[B,3] y") % "g = Sigmoid(r) y = Mul(r, g)",
+        near_miss=ON_BATCH.replace("float[N] y", "float[B,3] y")
+        % "g = Sigmoid(r) m = Mul(r, g) e = Exp(x) y = Add(m, g)",
         id="several-readers",
         scopes=("top", "if", "loop", "function"),
         builds=("top",),
@@ -90,7 +91,8 @@ CASES = [
         "extend-branches",
         ON_BATCH
         % "n = Shape<start=-1>(r) k = Concat<axis=0>(flat, n) m = Reshape(r, k) y = ReduceSum<keepdims=0>(m, axis)",
-        near_miss=ON_BATCH % "y = Reshape(r, flat)",
+        near_miss=ON_BATCH
+        % "n = Shape<start=-1>(x) k = Concat<axis=0>(flat, n) m = Reshape(r, k) y = ReduceSum<keepdims=0>(m, axis)",
         id="sizes-stay-inside",
         builds=("top",),
         scopes=("top",),
@@ -98,7 +100,7 @@ CASES = [
     Case(
         "pad-branches",
         BY_RATE % ("float[M] z", "n = Size(z) c = Greater(n, last)", "y = Relu(u)"),
-        near_miss=BY_RATE % (*FLAG, "y = Relu(u)"),
+        near_miss={"target": "trt10.11"},
         target="trt10.3",
         builds=NOT_IN_IF,
     ),

@@ -26,10 +26,7 @@ CASES = [
     Case(
         "name-squeeze-axes",
         SQUEEZE,
-        near_miss={
-            "text": "(float[2,1,3] x) => (float[2,3] y) { y = Squeeze(x) }",
-            "options": {},
-        },
+        near_miss=SQUEEZE.replace("{ y = Squeeze(x)", "<int64[1] axes = {1}> { y = Squeeze(x, axes)"),
         options={"profile": {"x": [[2, 1, 3], [3, 1, 3], [5, 1, 3]]}},
     ),
     Case(
@@ -41,7 +38,7 @@ CASES = [
     Case(
         "remove-dead-nodes",
         "(float[B,4] x) => (float[B,4] y) { dead = Unique(x) y = Relu(x) }",
-        near_miss="(float[B,4] x) => (float[B,4] y) { live = Neg(x) y = Relu(live) }",
+        near_miss="(float[B,4] x) => (float[N] y) { dead = Unique(x) y = Relu(dead) }",
     ),
 ]
 

@@ -1,28 +1,46 @@
 import numpy as np
 import pytest
-from harness import Case, rule_tests
+from harness import Case, own_definition, rule_tests
 from hypothesis import given
 from hypothesis import strategies as st
 from single_node import OPSETS, SEEDS, TARGETS, Draws, Live, check_node, reasons, seeded
 
 VECTORS = "float[4] g = {0.5,-1,2,1}, float[4] b = {0.1,0,-0.3,1}"
-PLAIN = "(float[B,4] x) => (float[B,4] y) { y = Relu(x) }"
 
 
-def case(rule, nodes, constants=VECTORS, ports="(float[B,S,4] x) => (float[B,S,4] y)", **fields):
+def case(rule, nodes, constants=VECTORS, ports="(float[B,S,4] x) => (float[B,S,4] y)", near_miss=None, **fields):
     text = f"{ports} <{constants}> {{ {nodes} }}"
-    return Case(rule, text, PLAIN, scopes=("top", "if", "loop"), builds=("top",), **fields)
+    return Case(rule, text, near_miss, scopes=("top", "if", "loop"), builds=("top",), **fields)
 
 
 CASES = [
-    case("expand-bias-gelu", "y = com.microsoft.BiasGelu(x, b)"),
-    case("expand-fast-gelu", "y = com.microsoft.FastGelu(x, b)"),
-    case("expand-quick-gelu", "y = com.microsoft.QuickGelu(x)"),
-    case("expand-skip-layer-norm", "r = Relu(x) y = com.microsoft.SkipLayerNormalization(x, r, g, b)", opset=11),
-    case("expand-simplified-layer-norm", "y = SimplifiedLayerNormalization(x, g)", target="trt10.3"),
+    case(
+        "expand-bias-gelu",
+        "y = com.microsoft.BiasGelu(x, b)",
+        near_miss=own_definition("BiasGelu (x, b) => (y) { y = Add(x, b) }"),
+    ),
+    case(
+        "expand-fast-gelu",
+        "y = com.microsoft.FastGelu(x, b)",
+        near_miss=own_definition("FastGelu (x, b) => (y) { y = Add(x, b) }"),
+    ),
+    case("expand-quick-gelu", "y = com.microsoft.QuickGelu(x)", near_miss={"target": "qnn-htp"}),
+    case(
+        "expand-skip-layer-norm",
+        "r = Relu(x) y = com.microsoft.SkipLayerNormalization(x, r, g, b)",
+        near_miss=own_definition("SkipLayerNormalization (x, r, g, b) => (y) { y = Add(x, r) }"),
+        opset=11,
+    ),
+    case(
+        "expand-simplified-layer-norm",
+        "y = SimplifiedLayerNormalization<epsilon=0.00001>(x, g)",
+        near_miss={"target": "trt-rtx"},
+        target="trt10.3",
+    ),
     case(
         "expand-skip-simplified-layer-norm",
-        "r = Relu(x) y = com.microsoft.SkipSimplifiedLayerNormalization(x, r, g)",
+        "r = Relu(x) y = com.microsoft.SkipSimplifiedLayerNormalization<epsilon=0.00001>(x, r, g)",
+        near_miss={"target": "trt-rtx"},
         target="trt8.6",
     ),
     case(
@@ -30,23 +48,29 @@ CASES = [
         'y, lengths = com.microsoft.EmbedLayerNormalization(ids, "", w, p, "", g, b, mask)',
         f"{VECTORS}, float[2,4] w = {{1,2,3,5,0,-1,4,2}}, float[2,4] p = {{0,1,0,2,3,1,0,-2}}",
         "(int32[B,2] ids, int32[B,2] mask) => (float[B,2,4] y, int32[B] lengths)",
+        own_definition("""EmbedLayerNormalization (ids, s, w, p, t, g, b, mask) => (y, n)
+            { y = Gather(w, ids) r = Constant<value_ints=[1]>() n = ReduceSum<keepdims=0>(mask, r) }"""),
+        options={"value_ranges": {"": (0, 1)}},
     ),
     case(
         "expand-fused-matmul",
         "y = com.microsoft.FusedMatMul<transB=1, alpha=0.5>(x, x)",
         ports="(float[B,S,4] x) => (float[B,S,S] y)",
+        near_miss={"target": "qnn-htp"},
     ),
     case(
         "expand-fused-conv",
         'y = com.microsoft.FusedConv<activation="Clip", activation_params=[0.0, 0.5]>(x, w)',
         "float[1,1,1,2] w = {1,-2}",
         "(float[B,1,H,4] x) => (float[B,1,H,3] y)",
+        own_definition("FusedConv <activation, activation_params> (x, w) => (y) { y = Conv(x, w) }"),
     ),
     case(
         "expand-fused-gemm",
         'y = com.microsoft.FusedGemm<activation="Relu", transB=1>(x, w)',
         "float[1,4] w = {1,-2,3,0}",
         "(float[B,4] x) => (float[B,1] y)",
+        own_definition("FusedGemm <activation, transB> (x, w) => (y) { y = Gemm<transB=1>(x, w) }"),
     ),
 ]
 

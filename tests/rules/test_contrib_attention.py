@@ -1,36 +1,36 @@
 import harness
 import numpy as np
 import pytest
-from harness import Case, rule_tests
+from harness import Case, own_definition, rule_tests
 from hypothesis import given
 from hypothesis import strategies as st
 from single_node import OPSETS, SEEDS, TARGETS, Draws, Live, check_node, model_of, reasons, seeded
 
 SMALL = {"builds": ("top",), "scopes": ("top", "loop", "function")}
-PLAIN = "(float[B,4] x) => (float[B,4] y) { y = Relu(x) }"
+ROTARY = """(float[B,2,8] x) => (float[B,2,8] y)
+    <int64[1] at = {1}, float[3,2] cos = {1,1,0.5,0.9,-0.4,0.8}, float[3,2] sin = {0,0,0.8,0.3,0.9,0.6}>
+    { y = com.microsoft.RotaryEmbedding(x, at, cos, sin) }"""
 CASES = [
     Case(
         "expand-contrib-attention",
         """(float[B,S,2] x, int32[B,S] mask) => (float[B,S,2] y)
         <float[2,6] w = {1,2,-1,0,3,1,0,-2,1,1,-1,2}, float[6] b = {0,1,0,-1,2,0}>
         { y = com.microsoft.Attention<num_heads=2, unidirectional=1>(x, w, b, mask) }""",
-        PLAIN,
+        own_definition("Attention <num_heads, unidirectional> (x, w, b, mask) => (y) { y = Neg(x) }"),
         **SMALL,
     ),
     Case(
         "expand-multi-head-attention",
-        """(float[B,S,8] q, float[B,T,8] k, float[B,T,4] v) => (float[B,S,4] y)
+        """(float[B,S,8] q, float[B,T,8] k, float[B,T,8] v) => (float[B,S,8] y)
         { y = com.microsoft.MultiHeadAttention<num_heads=2>(q, k, v) }""",
-        PLAIN,
+        {"target": "trt-rtx"},
         target="trt8.6",
         **SMALL,
     ),
     Case(
         "expand-contrib-rotary-embedding",
-        """(float[B,2,8] x) => (float[B,2,8] y)
-        <int64[1] at = {1}, float[3,2] cos = {1,1,0.5,0.9,-0.4,0.8}, float[3,2] sin = {0,0,0.8,0.3,0.9,0.6}>
-        { y = com.microsoft.RotaryEmbedding(x, at, cos, sin) }""",
-        PLAIN,
+        ROTARY,
+        ROTARY.replace("Embedding(", "Embedding<scale=2.0>("),
         **SMALL,
     ),
     Case(
@@ -44,7 +44,9 @@ CASES = [
             last = Sub(count, one)
             y, k, v = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1>(qkv, "", "", "", "", last, total)
         }""",
-        PLAIN,
+        own_definition("""GroupQueryAttention <num_heads, kv_num_heads> (qkv, a, b, c, d, last, total) => (y, k, v) {
+            wide = Constant<value_ints=[16,8,8]>() at = Constant<value_ints=[1]>()
+            y, p, q = Split<axis=2>(qkv, wide) k = Unsqueeze(p, at) v = Unsqueeze(q, at) }"""),
         options={"value_ranges": {"": (1, 3)}},
         **SMALL,
     ),

@@ -13,7 +13,7 @@ CASES = [
     Case(
         "crop-to-output-shape",
         TRANSPOSED % ("H", 8, 8),
-        {"text": TRANSPOSED % (3, 8, 8), "options": {}},
+        (TRANSPOSED % ("H", 8, 8)).replace(", output_shape=[8,9]", "").replace("8,9] y", "?,9] y"),
         id="dynamic",
         options={"profile": {"x": [[1, 1, 3, 4], [2, 1, 4, 4], [2, 1, 6, 4]]}},
         **TOP,

@@ -20,7 +20,7 @@ CASES = [
     Case(
         "add-number-per-channel",
         CONV % "size = Shape(c) zeros = ConstantOfShape(size) y = Add(zeros, c)",
-        CONV % "y = Mul(c, two)",
+        CONV % "size = Shape(c) zeros = ConstantOfShape(size) y = Add(c, c)",
         id="zeros-like",
         scopes=["top"],
     ),

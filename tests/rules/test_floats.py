@@ -24,7 +24,7 @@ CASES = [
     Case(
         "narrow-double",
         through(T.DOUBLE, "s = Shape(h) c = ConstantOfShape<value = double[1] {2}>(s) r = Pow(h, c)"),
-        through(T.FLOAT),
+        {"target": "trt-rtx"},
         "inside",
         target="trt11.0",
         scopes=["top"],

@@ -61,7 +61,7 @@ CASES = [
     Case(
         "multiply-all-groups",
         "(float[B,3] x, float[5,3,2] w, int64[B,2] g) => (float[B,2,2] y) { y = GroupedMatMul(x, w, g) }",
-        "(float[B,3] x, float[3,2] w) => (float[B,2] y) { y = MatMul(x, w) }",
+        "(float[B,3] x, float[5000,3,2] w, int64[B,2] g) => (float[B,2,2] y) { y = GroupedMatMul(x, w, g) }",
         opset=29,
         scopes=["top"],
         reference=True,

@@ -38,7 +38,7 @@ CASES = [
     Case(
         "widen-integers",
         "(uint8[B,2] x) => (uint8[B,2] y) { y = Concat<axis=1>(x) }",
-        "(uint8[B,2] x) => (float[B,2] y) { y = Cast<to=1>(x) }",
+        "(float[B,2] x) => (float[B,2] y) { y = Concat<axis=1>(x) }",
         "opset-9",
         opset=9,
         **TOP,

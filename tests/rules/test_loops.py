@@ -60,48 +60,84 @@ REPEAT = """(float[T,2] x) => (float[?,2] y) %s {
         wanted = Concat<axis=0>(second, count, second) many = Expand(tall, wanted) shape = Constant<value_ints=[-1,2]>()
         piece = Reshape(many, shape) %s b = SequenceInsert(a, last_piece) going = Identity(c) }>
     y = ConcatFromSequence<axis=0>(end) }"""
+LAST_ELEMENT = listing(
+    "old = SequenceAt(a, last) count = SequenceLength(a) k = Cast<to=1>(count) "
+    "new = Sum(old, piece, k) b = SequenceInsert(a, new)",
+    "seed",
+    before="seed = SequenceConstruct(row)",
+)
+WHOLE_LIST = listing(
+    "past = ConcatFromSequence<axis=0, new_axis=1>(a) mean = ReduceMean<keepdims=0>(past, first) "
+    "old = SequenceAt(a, i) new = Sum(mean, old, piece) b = SequenceInsert(a, new)",
+    "seed",
+    before="seed = SequenceConstruct(row)",
+)
+IN_FRONT = listing(
+    "minus = Neg(piece) part = SequenceInsert(a, piece, zero) b = SequenceInsert(part, minus, zero)",
+    start="some",
+    before="some = SequenceConstruct(x)",
+)
+PREFIX_MAXIMUM = looping(f"{PREFIX} b = ReduceMax(part, first)")
+SLICE_BEFORE = looping(
+    f"{PREFIX} {SIGN} " + branching("p = ReduceMax(part, first)", "q = ReduceMean(part, first)", "b")
+)
+SLICE_INSIDE = looping(
+    f"{SIGN} {branching('p = Slice(x, here, stop, first)', 'q = Slice(x, first, here, first)')} "
+    "b = ReduceSum(r, first)",
+    before="stop = Unsqueeze(n, first)",
+)
+SCAN = """(float[T,2] x) => (float[?,?] y) <float half={0.5}> {
+    end, y = Scan(half, x) <num_scan_inputs=1, scan_input_axes=[%d], scan_output_axes=[%d],
+        body = step (float a, float[T] r) => (float b, float[T] out) { b = Neg(a) out = Mul(r, a) }> }"""
 
 CASES = [
     Case("state-loop-condition", looping("b = Neg(a)", go='""'), PLAIN, **NESTED),
     Case(
         "carry-iteration-number",
         looping("k = Cast<to=1>(i) b = Add(a, k) going = Less(i, three)", trips="endless"),
-        looping(DOUBLING, trips="endless"),
+        looping("k = Cast<to=1>(i) b = Add(a, k) going = Less(i, three)"),
         **TOP,
     ),
     Case(
         "derive-trip-count",
         scanning("b = Tanh(a) next = Add(i, one) going = Less(next, n)", trips='""'),
-        scanning("b = Tanh(a)"),
+        scanning("b = Tanh(a) next = Add(i, one) going = LessOrEqual(next, n)", trips='""'),
         **TOP,
     ),
     Case("derive-trip-count", COUNTED % "Less", COUNTED % "LessOrEqual", id="two-counters", **TOP),
     Case(
         "peel-first-iteration",
         scanning("piece = Gather(x, here) b = Add(a, piece)", carried="float[?,?]", start="cell", before=CELL),
-        scanning("piece = Gather(x, here) b = Add(a, piece)"),
+        scanning("piece = Gather(x, here) b = Add(a, piece)", before=CELL),
         options={"profile": {"x": [[1, 2], [2, 2], [5, 2]]}},
         **TOP,
     ),
-    Case("trim-scan-outputs", scanning(DOUBLING), scanning("b = Tanh(a)"), **TOP),
+    Case("trim-scan-outputs", scanning(DOUBLING), scanning(DOUBLING.replace("Less(top", "Less(half")), **TOP),
     Case("count-iterations-first", scanning(DOUBLING, trips='""'), scanning(DOUBLING), **TOP),
-    Case("count-iterations-first", scanning(DOUBLING, trips="endless"), PLAIN, id="8.6", target="trt8.6", **TOP),
+    Case(
+        "count-iterations-first",
+        scanning(DOUBLING, trips="endless"),
+        scanning(DOUBLING),
+        id="8.6",
+        target="trt8.6",
+        **TOP,
+    ),
     Case(
         "unroll-loop",
         looping("b = Concat<axis=0>(a, a)", trips="three"),
         looping("b = Concat<axis=0>(a, a)"),
         **NESTED,
     ),
-    Case("append-as-scan-output", listing("b = SequenceInsert(a, piece)"), PLAIN, **NESTED),
+    Case(
+        "append-as-scan-output",
+        listing("b = SequenceInsert(a, piece)"),
+        listing("b = SequenceInsert(a, piece, i)"),
+        **NESTED,
+    ),
     Case(
         "carry-last-element",
-        listing(
-            "old = SequenceAt(a, last) count = SequenceLength(a) k = Cast<to=1>(count) "
-            "new = Sum(old, piece, k) b = SequenceInsert(a, new)",
-            "seed",
-            before="seed = SequenceConstruct(row)",
-        ),
-        listing("b = SequenceInsert(a, piece)"),
+        LAST_ELEMENT,
+        LAST_ELEMENT.replace("Insert(a, new)", "Insert(a, piece)"),
         **TOP,
     ),
     Case(
@@ -112,13 +148,8 @@ CASES = [
     ),
     Case(
         "carry-list-as-tensor",
-        listing(
-            "past = ConcatFromSequence<axis=0, new_axis=1>(a) mean = ReduceMean<keepdims=0>(past, first) "
-            "old = SequenceAt(a, i) new = Sum(mean, old, piece) b = SequenceInsert(a, new)",
-            "seed",
-            before="seed = SequenceConstruct(row)",
-        ),
-        listing("b = SequenceInsert(a, piece)"),
+        WHOLE_LIST,
+        WHOLE_LIST.replace("Insert(a, new)", "Insert(a, piece)"),
         **TOP,
     ),
     Case("gather-window", looping(WINDOW), looping(WINDOW, trips="one"), **NESTED),
@@ -131,22 +162,15 @@ CASES = [
     ),
     Case(
         "gather-scanned-row",
-        scanning(
-            WINDOW.replace("(x", "(table"),
-            before=TABLE,
-        ),
-        looping(WINDOW, trips="one"),
+        scanning(WINDOW.replace("(x", "(table"), before=TABLE),
+        scanning(WINDOW, before=TABLE),
         **TOP,
     ),
-    Case("preallocate-carried-value", looping(GROWING), PLAIN, **NESTED),
+    Case("preallocate-carried-value", looping(GROWING), looping(GROWING.replace("(a, new)", "(a, a)")), **NESTED),
     Case(
         "append-as-scan-output",
-        listing(
-            "minus = Neg(piece) part = SequenceInsert(a, piece, zero) b = SequenceInsert(part, minus, zero)",
-            start="some",
-            before="some = SequenceConstruct(x)",
-        ),
-        listing("b = SequenceInsert(a, piece, one)", start="some", before="some = SequenceConstruct(x)"),
+        IN_FRONT,
+        IN_FRONT.replace("minus, zero", "minus, one"),
         id="in-front",
         **TOP,
     ),
@@ -154,25 +178,21 @@ CASES = [
     Case(
         "carry-reversed",
         looping(f"{NEWEST} b = Concat<axis=0>(pair, piece, a)", start="x"),
-        PLAIN,
+        looping(f"{NEWEST} b = Concat<axis=0>(a, pair, piece)", start="x"),
         id="several",
         **TOP,
     ),
-    Case("pad-varying-sizes", looping(f"{PREFIX} b = ReduceMax(part, first)"), PLAIN, **NESTED),
+    Case("pad-varying-sizes", PREFIX_MAXIMUM, PREFIX_MAXIMUM.replace("(x, first, next", "(x, here, next"), **NESTED),
     Case(
         "slice-inside-branches",
-        looping(f"{PREFIX} {SIGN} " + branching("p = ReduceMax(part, first)", "q = ReduceMean(part, first)", "b")),
-        PLAIN,
+        SLICE_BEFORE,
+        SLICE_BEFORE.replace("(x, first, next", "(x, here, next"),
         **TOP,
     ),
     Case(
         "slice-after-branches",
-        looping(
-            f"{SIGN} {branching('p = Slice(x, here, stop, first)', 'q = Slice(x, first, here, first)')} "
-            "b = ReduceSum(r, first)",
-            before="stop = Unsqueeze(n, first)",
-        ),
-        PLAIN,
+        SLICE_INSIDE,
+        SLICE_INSIDE.replace("Slice(x, first, here, first)", "Neg(x)"),
         **TOP,
     ),
     Case(
@@ -181,14 +201,8 @@ CASES = [
         f"(float[T] x) => (float[?] y) {NUMBERS} {{ y = Slice(x, first, second) }}",
         **TOP,
     ),
-    Case(
-        "count-scan-axes-from-front",
-        f"""(float[T,2] x) => (float[?,?] y) {NUMBERS} {{
-            end, y = Scan(half, x) <num_scan_inputs=1, scan_input_axes=[-1], scan_output_axes=[-1],
-                body = step (float a, float[T] r) => (float b, float[T] out) {{ b = Neg(a) out = Mul(r, a) }}> }}""",
-        PLAIN,
-        **TOP,
-    ),
+    Case("count-scan-axes-from-front", SCAN % (-1, 1), SCAN % (1, 1), **TOP),
+    Case("count-scan-axes-from-front", SCAN % (1, -1), SCAN % (1, 1), id="output", **TOP),
 ]
 test_rule = rule_tests(CASES)
 

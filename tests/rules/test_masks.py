@@ -27,13 +27,13 @@ CASES = [
     Case(
         "assign-with-where",
         graph(f"{ELEMENTS} root = Sqrt(v) u = Reshape(root, flat) y = ScatterND(x, at, u)"),
-        graph(f"{ELEMENTS} u = CumSum(v, zero) y = ScatterND(x, at, u)"),
+        graph(f"{ELEMENTS} root = CumSum(v, zero) u = Reshape(root, flat) y = ScatterND(x, at, u)"),
         builds=["top"],
     ),
     Case(
         "pad-varying-sizes",
         graph(f"{ROWS} h = MatMul(v, w) u = Softmax(h) y = ScatterND(x, at, u)"),
-        {"text": SELECTION, "options": SMALL},
+        {"target": "trt10.3"},
         id="rows",
         scopes=["top", "if", "function"],
         builds=["top", "if"],
@@ -49,13 +49,13 @@ CASES = [
     Case(
         "compress-as-gather",
         graph("c = Constant<value=bool[2] {0,1}>() y = Compress<axis=-1>(x, c)", "float[B,T,1] y"),
-        graph("y = Neg(x)"),
+        {"target": "qnn-htp"},
         builds=["top"],
     ),
     Case(
         "compress-as-gather",
         graph("f = Reshape(x, flat) c = Greater(f, naught) y = Compress(x, c)", "float[?] y"),
-        SELECTION,
+        {"target": "qnn-htp"},
         id="computed",
         options=SMALL,
         scopes=["top"],

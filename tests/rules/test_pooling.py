@@ -2,7 +2,7 @@ from functools import partial
 
 import numpy as np
 from dice import TARGETS, Fixed, Static, check, declined, drawn, one_node
-from harness import Case, rewrite, rule_tests
+from harness import Case, frozen, rewrite, rule_tests
 
 Case = partial(Case, builds=["top"])
 
@@ -27,7 +27,7 @@ CASES = [
     Case(
         "lp-pool-by-gather",
         "(float[B,2,6] x) => (float[B,2,5] y) { y = LpPool<kernel_shape=[2]>(x) }",
-        POOL % ("LpPool", 1),
+        {"target": "qnn-htp"},
         id="line",
         scopes=["top"],
     ),
@@ -36,8 +36,8 @@ CASES = [
     Case("average-pool-by-gather", POOL % ("AveragePool", 2), POOL % ("AveragePool", 1), opset=19),
     Case("lp-pool-by-gather", POOL % ("LpPool", 2), POOL % ("LpPool", 1)),
     Case("decompose-global-lp-pool", GLOBAL % 3, GLOBAL % 2),
-    Case("max-unpool-by-scatter", UNPOOL, INDICES % ""),
-    Case("col2im-by-gather", FOLD, INDICES % ""),
+    Case("max-unpool-by-scatter", UNPOOL, frozen(x=np.ones((1, 2, 4, 6)))),
+    Case("col2im-by-gather", FOLD, frozen(x=np.ones((1, 18, 9)))),
 ]
 test_rule = rule_tests(CASES)
 

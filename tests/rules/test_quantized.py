@@ -2,7 +2,7 @@ import harness
 import ml_dtypes
 import numpy as np
 import pytest
-from harness import Case, rule_tests
+from harness import Case, frozen, own_definition, rule_tests
 from hypothesis import given
 from hypothesis import strategies as st
 from single_node import SEEDS, TARGETS, Draws, Live, check_node, model_of, reasons, seeded
@@ -10,16 +10,20 @@ from single_node import SEEDS, TARGETS, Draws, Live, check_node, model_of, reaso
 CONSTANTS = """
     float s = {0.01}, int8 z = {0}, uint8 u = {113}, uint8 mid = {128}, uint8 u0 = {0}, int8[2,2] w = {-11,36,69,-90},
     uint8[2,2] uw = {3,200,128,77}, int32[2] bias = {1500,-700}, int8[1,1,1,2] kernel = {87,-96},
-    int8 five = {5}, int64[4] pads = {0,1,0,0}
+    int8 five = {5}, int8[2] small = {15,-7}, int64[4] pads = {0,1,0,0}
 """
-SYMMETRIC = "q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z)"
+TWO_COLUMNS = "{ at = Constant<value_ints=[0,1]>() y = Gather<axis=2>(x, at) }"
+ON_HTP = {"target": "qnn-htp"}
+OFF_CENTRE, CENTRED = ("mid = {128}", "mid = {113}"), ("u = {113}", "u = {128}")
 IMAGE = "(float[B,1,H,3] x) => (float[B,1,H,2] y)"
 
 
-def case(rule, nodes, ports="(float[B,2] x) => (float[B,2] y)", **fields):
-    near_miss = f"(float[B,2] x) => (float[B,2] y) <{CONSTANTS}> {{ {SYMMETRIC} }}"
+def case(rule, nodes, ports="(float[B,2] x) => (float[B,2] y)", *, miss, **fields):
+    """`miss` is a near miss, or a piece of the text and what replaces it in the near miss."""
+    text = f"{ports} <{CONSTANTS}> {{ {nodes} }}"
+    near_miss = text.replace(*miss) if isinstance(miss, tuple) else miss
     fields = {"scopes": ("top", "loop", "function"), "builds": ("top",), **fields}
-    return Case(rule, f"{ports} <{CONSTANTS}> {{ {nodes} }}", near_miss, **fields)
+    return Case(rule, text, near_miss, **fields)
 
 
 def between(operator):
@@ -27,41 +31,64 @@ def between(operator):
 
 
 CASES = [
-    case("make-quantization-signed", "q = QuantizeLinear(x, s, mid) y = DequantizeLinear(q, s, mid)"),
-    case("make-weights-signed", "v = DequantizeLinear(uw, s, mid) y = MatMul(x, v)"),
-    case("fold-quantized-bias", "b = DequantizeLinear(bias, s) y = Add(x, b)"),
-    case("quantize-in-float", between("Identity(q)")),
-    case("quantize-in-float", "q = QuantizeLinear(x, s, u0) y = DequantizeLinear(q, s, u0)", id="unsigned"),
-    case("dequantize-in-float", "v = DequantizeLinear(uw, s, u) y = MatMul(x, v)"),
+    case("make-quantization-signed", "q = QuantizeLinear(x, s, mid) y = DequantizeLinear(q, s, mid)", miss=OFF_CENTRE),
+    case("make-weights-signed", "v = DequantizeLinear(uw, s, mid) y = MatMul(x, v)", miss=OFF_CENTRE),
+    case("fold-quantized-bias", "b = DequantizeLinear(bias, s) y = Add(x, b)", miss=("(bias,", "(small,")),
+    case("quantize-in-float", between("Identity(q)"), miss=ON_HTP),
+    case(
+        "quantize-in-float",
+        "q = QuantizeLinear(x, s, u0) y = DequantizeLinear(q, s, u0)",
+        id="unsigned",
+        miss=("u0 = {0}", "u0 = {128}"),
+    ),
+    case("dequantize-in-float", "v = DequantizeLinear(uw, s, u) y = MatMul(x, v)", miss=CENTRED),
     case(
         "dequantize-table-first",
         "rows = Gather(uw, ids) y = DequantizeLinear(rows, s, u)",
         "(int64[B] ids) => (float[B,2] y)",
+        miss=ON_HTP,
     ),
     case(
         "expand-dynamic-quantize",
         "q, t, p = DynamicQuantizeLinear(x) n = MatMulInteger(q, w, p, z) f = Cast<to=1>(n) y = Mul(f, t)",
         builds=("top", "loop"),
+        miss=frozen(x=[[1, -2]]),
     ),
     case(
         "expand-conv-integer",
         "q, t, p = DynamicQuantizeLinear(x) n = ConvInteger(q, kernel, p) y = Cast<to=1>(n)",
         IMAGE,
+        miss=ON_HTP,
     ),
-    case("expand-qlinear-matmul", between("QLinearMatMul(q, s, u, w, s, z, s, u)")),
-    case("expand-qlinear-conv", between("QLinearConv(q, s, u, kernel, s, z, s, u)"), IMAGE),
-    case("expand-qgemm", between("com.microsoft.QGemm<transB=1>(q, s, u, w, s, z, bias, s, u)")),
-    case("expand-qlinear-arithmetic", between("com.microsoft.QLinearAdd(q, s, u, q, s, mid, s, u)")),
+    case("expand-qlinear-matmul", between("QLinearMatMul(q, s, u, w, s, z, s, u)"), miss=ON_HTP),
+    case("expand-qlinear-conv", between("QLinearConv(q, s, u, kernel, s, z, s, u)"), IMAGE, miss=ON_HTP),
+    case("expand-qgemm", between("com.microsoft.QGemm<transB=1>(q, s, u, w, s, z, bias, s, u)"), miss=ON_HTP),
+    case(
+        "expand-qlinear-arithmetic",
+        between("com.microsoft.QLinearAdd(q, s, u, q, s, mid, s, u)"),
+        miss=own_definition("""QLinearAdd (a, s, z, b, t, p, u, q) => (y)
+            { c = DequantizeLinear(a, s, z) e = DequantizeLinear(b, t, p)
+              f = Add(c, e) y = QuantizeLinear(f, u, q) }"""),
+    ),
     case(
         "pad-codes-in-float",
         "q = QuantizeLinear(x, s, z) p = Pad(q, pads, five) y = DequantizeLinear(p, s, z)",
         "(float[B,2] x) => (float[B,3] y)",
+        miss=("pads, five", "pads"),
     ),
-    case("split-dynamic-quantize-matmul", "y = com.microsoft.DynamicQuantizeMatMul(x, w, s, z)"),
+    case(
+        "split-dynamic-quantize-matmul",
+        "y = com.microsoft.DynamicQuantizeMatMul(x, w, s, z)",
+        miss=own_definition("DynamicQuantizeMatMul (x, w, s, z) => (y) { y = Mul(x, s) }"),
+    ),
     case(
         "move-channels-first",
         between("com.microsoft.QLinearConv<channels_last=1>(q, s, u, kernel, s, z, s, u)"),
         "(float[B,H,3,1] x) => (float[B,H,2,1] y)",
+        miss=own_definition(
+            f"QLinearConv <channels_last> (x, s, z, w, t, p, u, q) => (y) {TWO_COLUMNS}", reference=True
+        ),
+        opset=19,
         scopes=["top"],
     ),
     case(
@@ -69,12 +96,15 @@ CASES = [
         between("com.microsoft.NhwcMaxPool<kernel_shape=[1,2]>(q)"),
         "(float[B,H,3,2] x) => (float[B,H,2,2] y)",
         id="pool",
+        miss=own_definition(f"NhwcMaxPool <kernel_shape> (x) => (y) {TWO_COLUMNS}", reference=True),
+        opset=19,
         scopes=["top"],
     ),
     case(
         "interpolate-bytes-in-float",
         "k = Constant<value_floats=[1.0,1.0,1.7,0.7]>() " + between('Resize<mode="linear">(q, "", k)'),
         "(float[B,1,H,3] x) => (float[B,1,?,2] y)",
+        miss=("linear", "nearest"),
         scopes=["top"],
     ),
     case(
@@ -84,6 +114,7 @@ CASES = [
         t = Constant<value = float[1,4] {0.01,0.004,0.02,0.008}>() p = Constant<value = uint8[1,4] {120,120,120,120}>()
         y = com.microsoft.DynamicQuantizeLSTM<hidden_size=1>(x, wx, wh, "", "", "", "", "", t, p, t, p)""",
         "(float[T,B,2] x) => (float[T,1,B,1] y)",
+        miss={"options": {}},
         options={"enable": ["expand-dynamic-quantize-lstm"]},
         scopes=["top"],
     ),

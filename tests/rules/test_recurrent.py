@@ -23,14 +23,20 @@ SIZE = "hidden_size=2"
 TOP = {"scopes": ["top"]}
 CASES = [
     Case("sequence-axis-first", cell("GRU", SIZE, layout=1), cell("GRU", SIZE), reference=True, **TOP),
-    Case("state-hidden-size", cell("RNN", 'direction="forward"'), cell("RNN", SIZE), reference=True, **TOP),
+    Case(
+        "state-hidden-size",
+        cell("RNN", 'direction="forward"'),
+        cell("RNN", f'direction="forward", {SIZE}'),
+        reference=True,
+        **TOP,
+    ),
     Case(
         "split-directions",
         cell("RNN", f'{SIZE}, activations=["LeakyRelu","LeakyRelu"], activation_alpha=[0.1,0.4]', 2),
-        cell("RNN", f'{SIZE}, activations=["Relu","Relu"]', 2),
+        cell("RNN", f'{SIZE}, activations=["LeakyRelu","LeakyRelu"], activation_alpha=[0.1,0.1]', 2),
         scopes=["top", "function"],
     ),
-    Case("uncouple-lstm-gates", cell("LSTM", f"{SIZE}, input_forget=1", 2), cell("LSTM", SIZE), **TOP),
+    Case("uncouple-lstm-gates", cell("LSTM", f"{SIZE}, input_forget=1", 2), cell("LSTM", SIZE, 2), **TOP),
 ]
 test_rule = rule_tests(CASES)
 

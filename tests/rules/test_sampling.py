@@ -2,7 +2,7 @@ from functools import partial
 
 import numpy as np
 from dice import Fixed, Static, check, drawn, one_node
-from harness import Case, rule_tests
+from harness import Case, frozen, rule_tests
 
 Case = partial(Case, builds=["top"])
 
@@ -17,7 +17,7 @@ DEFORM = """(float[B,2,5,5] x, float[3,2,2,2] w, float[B,8,4,4] offset) => (floa
 
 CASES = [
     Case("grid-sample-by-gather", VOLUME, {"target": "trt-rtx"}, target="trt10.3", opset=20),
-    Case("affine-grid-by-broadcast", GRID, VOLUME, opset=20),
+    Case("affine-grid-by-broadcast", GRID, frozen(theta=np.ones((1, 2, 3)), x=np.ones((1, 1, 2, 2))), opset=20),
     Case("deform-conv-by-gather", DEFORM, {"target": "trt10.1"}, opset=19),
 ]
 test_rule = rule_tests(CASES)

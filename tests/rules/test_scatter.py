@@ -3,7 +3,7 @@ from functools import partial
 import numpy as np
 import pytest
 from dice import Fixed, Static, check, declined, drawn, one_node
-from harness import Case, parse, rewrite, rule_tests
+from harness import Case, frozen, parse, rewrite, rule_tests
 
 Case = partial(Case, builds=["top"])
 
@@ -13,6 +13,7 @@ MESSAGES = """(float[4,3] x, float[N,3] u, int64[N,1] at) => (float[4,3] y) {
     repeated = Expand(at, s)
     y = ScatterElements<reduction="add">(x, repeated, u)
 }"""
+UNBOUNDED = {"options": {"value_ranges": {"at": (-3, 3)}}}
 CACHE = """(float[B,6,2] x, float[B,2,2] u, int64[B] at) => (float[B,6,2] y) {
     y = TensorScatter<mode="circular">(x, u, at)
 }"""
@@ -24,8 +25,8 @@ def updates(most, width=2):
 
 
 CASES = [
-    Case("scatter-nd-by-totals", ROWS.format("float", "add"), {"options": {}}, id="masked", options=updates(9)),
-    Case("scatter-nd-by-totals", ROWS.format("int32", "max"), {"options": {}}, id="sorted", options=updates(9)),
+    Case("scatter-nd-by-totals", ROWS.format("float", "add"), UNBOUNDED, id="masked", options=updates(9)),
+    Case("scatter-nd-by-totals", ROWS.format("int32", "max"), UNBOUNDED, id="sorted", options=updates(9)),
     Case("scatter-elements-by-totals", MESSAGES, {"target": "trt10.3"}, options=updates(9, 3)),
     Case(
         "drop-scatter-default",
@@ -38,7 +39,7 @@ CASES = [
     Case(
         "tensor-scatter-by-elements",
         CACHE,
-        "(float[B,1,6,2] x, float[B,1,2,2] u, int64[B] at) => (float[B,1,6,2] y) { y = Identity(x) }",
+        frozen(x=np.ones((1, 6, 2)), u=np.zeros((1, 2, 2)), at=[5]),
         opset=24,
     ),
 ]

@@ -1,6 +1,8 @@
+import re
+
 import numpy as np
 import pytest
-from harness import Case, assert_same_outputs, parse, rewrite, rule_tests
+from harness import Case, assert_same_outputs, frozen, parse, rewrite, rule_tests
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -20,23 +22,31 @@ def branching(then, otherwise, kind, rest):
     )
 
 
-PLAIN = graph("y = Neg(x)")
+def from_an_input(case):
+    """The near miss in which the sequence is an input of the model, so that nothing is known of its elements."""
+    return re.sub(r"\(s\b", "(given", case.text).replace(" x) =>", " x, seq(float[B,T,4]) given) =>", 1)
+
+
+OPTIONAL = graph("o = Optional(x) v = OptionalGetElement(o) y = Neg(v)")
 PAIR = "n = Neg(x) s = SequenceConstruct(x, n)"
 CASES = [
-    Case("concat-sequence", graph(f"{PAIR} y = ConcatFromSequence<axis=1>(s)"), PLAIN, builds=["top", "loop"]),
+    Case("concat-sequence", graph(f"{PAIR} y = ConcatFromSequence<axis=1>(s)"), from_an_input, builds=["top", "loop"]),
     Case(
         "pick-from-sequence",
         graph("s = SplitToSequence<axis=-1>(x, two) y = SequenceAt(s, last)"),
-        PLAIN,
+        from_an_input,
         builds=["top"],
     ),
     Case(
-        "count-sequence", graph("s = SplitToSequence<axis=1>(x, two) y = SequenceLength(s)", "int64 y"), PLAIN, **QUICK
+        "count-sequence",
+        graph("s = SplitToSequence<axis=1>(x, two) y = SequenceLength(s)", "int64 y"),
+        from_an_input,
+        **QUICK,
     ),
     Case(
         "gather-from-stack",
         graph(f"{PAIR} size = Shape(x) b = Gather(size, zero) i = Mod(b, two) y = SequenceAt(s, i)"),
-        graph(f"{PAIR} y = SequenceAt(s, one)"),
+        graph(f"{PAIR} size = Shape(x) b = Gather(size, zero) i = Mod(b, two) y = SequenceAt(s, one)"),
         **QUICK,
     ),
     Case(
@@ -45,7 +55,7 @@ CASES = [
             f"""{PAIR} t = SequenceMap(s, x) <body = f (float[?,?,?] a, float[?,?,?] b) => (float[?,?,?] c) {{
                 c = Mul(a, b) }}> y = ConcatFromSequence<axis=0>(t)"""
         ),
-        PLAIN,
+        from_an_input,
         **QUICK,
     ),
     Case(
@@ -53,10 +63,15 @@ CASES = [
         """(float[B,6] x) => (float[B,6] y) { s = SplitToSequence<keepdims=0>(x)
             t = SequenceMap(s) <body = f (float[6] a) => (float[6] c) { c = Softmax(a) }>
             y = ConcatFromSequence<axis=0, new_axis=1>(t) }""",
-        PLAIN,
+        frozen(x=np.ones((1, 6))),
         scopes=["top"],
     ),
-    Case("unwrap-optional", graph("o = Optional(x) v = OptionalGetElement(o) y = Neg(v)"), PLAIN, builds=["top"]),
+    Case(
+        "unwrap-optional",
+        OPTIONAL,
+        OPTIONAL.replace("(o)", "(given)").replace(" x) =>", " x, optional(float[B,T,4]) given) =>"),
+        builds=["top"],
+    ),
     Case(
         "return-elements",
         branching(
@@ -65,7 +80,7 @@ CASES = [
             "seq(float[?,?,?])",
             "y = ConcatFromSequence<axis=2>(s)",
         ),
-        PLAIN,
+        {"target": "qnn-htp"},
         **QUICK,
     ),
     Case(
@@ -76,7 +91,7 @@ CASES = [
             "optional(float[?,?,?])",
             "has = OptionalHasElement(s) w = OptionalGetElement(s) y = Where(has, w, x)",
         ),
-        PLAIN,
+        {"target": "qnn-htp"},
         **QUICK,
     ),
 ]

@@ -15,7 +15,7 @@ CASES = [
     Case(
         "arg-max-of-row",
         "(float[N] x) => (int64 y) { y = ArgMax<keepdims=0, select_last_index=1>(x) }",
-        "(float[N,2] x) => (int64[2] y) { y = ArgMax<keepdims=0>(x) }",
+        "(float[N,2] x) => (int64[2] y) { y = ArgMax<keepdims=0, select_last_index=1>(x) }",
     ),
     Case(
         "softmax-of-row",

@@ -19,7 +19,7 @@ MEL = """(float[B,201] x) => (float[B,40] y)
 }"""
 
 CASES = [
-    Case("store-mel-weights", MEL, DFT % 12, opset=17),
+    Case("store-mel-weights", MEL, {"target": "qnn-htp"}, opset=17),
     Case("dft-by-matmul", DFT % 12, DFT % 8192, opset=17),
     Case("stft-by-matmul", STFT, {"target": "trt10.5"}, target="trt10.4", opset=17),
 ]
