@@ -43,7 +43,7 @@ def freeze_input(work: Workspace) -> Iterator[Change]:
         graph.inputs.remove(value)
         value.const_value, value.shape = ir.Tensor(array, name=name), ir.Shape(array.shape)
         graph.initializers.add(value)
-        yield Change(name, f"is now {np.array2string(array, separator=',', threshold=8)}", "input")
+        yield Change(name, f"is now the constant {np.array2string(array, separator=',', threshold=8)}", "input")
 
 
 @model_pass(grade=Grade.INTERFACE)

@@ -12,6 +12,7 @@ from polyfix.report.notices import is_noticed, notices
 from polyfix.report.record import Blocker, Check, Diagnosis, Fix, Kept, Outcome, Overview, Report, Reproducer
 from polyfix.report.wording import count
 
+NEXT = "Next: "
 _SHOWN = 5
 # In "Equal in 2 runs on made-up data: x:[1,4]; x:[2,4].", all from the first colon on.
 _SHAPES_OF_RUNS = re.compile(r"(?<= data): .*?(?=\.(?: [A-Z]|$))")
@@ -152,7 +153,7 @@ def _diagnosis(report: Report, diagnosis: Diagnosis, shown: int | None) -> Itera
     yield from _notices(report, shown)
     yield from _overview(diagnosis.overview)
     if any(problem.fixed for problem in diagnosis.problems):
-        yield "Next: `polygraphy surgeon polyfix-sanitize`, with the same options and `-o FILE`, makes the fixes."
+        yield f"{NEXT}`polygraphy surgeon polyfix-sanitize`, with the same options and `-o FILE`, makes the fixes."
 
 
 def _repair(report: Report, shown: int | None) -> Iterator[str]:
@@ -164,7 +165,7 @@ def _repair(report: Report, shown: int | None) -> Iterator[str]:
     yield "Checks:"
     yield from _checks(report.checks, shown)
     if report.next_command:
-        yield f"Next: {report.next_command}"
+        yield NEXT + report.next_command
 
 
 def summary(report: Report, *, verbose: bool = False) -> str:

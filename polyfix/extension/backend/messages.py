@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from polygraphy.logger import G_LOGGER
 
 from polyfix.errors import PolyfixError
-from polyfix.report.terminal import printable
+from polyfix.report.terminal import NEXT, printable
 
 _PREFIXED = re.compile(
     r"(?<![\w-])--(target|freeze-input|enable|disable|no-bool|fp16|check|no-verify|timeout|report)(?![\w-])"
@@ -17,10 +17,13 @@ _PREFIXED = re.compile(
 
 
 def reworded(text: str) -> str:
-    """With the flags under the names that they have here."""
-    text = _PREFIXED.sub(r"--polyfix-\1", text).replace("--override-input-shapes", "--input-shapes")
-    text = text.replace("Not confirmed: --polyfix-check none.", "Left to the step that takes the model.")
-    return "\n".join(map(printable, text.split("\n")))
+    """With polyfix's flags under the names that they have here. The next command is another tool's, and stays."""
+    return "\n".join(printable(line if line.startswith(NEXT) else _renamed(line)) for line in text.split("\n"))
+
+
+def _renamed(line: str) -> str:
+    line = _PREFIXED.sub(r"--polyfix-\1", line).replace("--override-input-shapes", "--input-shapes")
+    return line.replace("Not confirmed: --polyfix-check none.", "Left to the step that takes the model.")
 
 
 @contextlib.contextmanager
