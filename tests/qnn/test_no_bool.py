@@ -3,9 +3,8 @@ import functools
 import numpy as np
 import onnx
 import pytest
+from dice import drawn
 from harness import Case, parse, rewrite, rule_tests, runner
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from polyfix.authoring import Grade
 
@@ -170,10 +169,11 @@ STEPS = [
 ]
 
 
-@settings(max_examples=60, derandomize=True, deadline=None, database=None)
-@given(st.sampled_from(list(EDGES)), st.lists(st.sampled_from(STEPS), min_size=1, max_size=5), st.integers(0, 999))
-def test_random_logic_is_exact_at_the_ends_of_each_type(dtype, steps, seed):
-    rng, lines = np.random.default_rng(seed), ["b0 = Less(n0, n1)", "b1 = Cast<to=9>(n1)"]
+@drawn(60)
+def test_random_logic_is_exact_at_the_ends_of_each_type(dice):
+    dtype = dice.pick(*list(EDGES))
+    steps = [dice.pick(*STEPS) for _ in range(dice.number(1, 5))]
+    rng, lines = dice.rng, ["b0 = Less(n0, n1)", "b1 = Cast<to=9>(n1)"]
     for new, step in enumerate(steps, 2):
         i, j = rng.choice(new, 2, replace=False)
         lines += [step.format(new=new, i=i, j=j), f"n{new} = Where(b{new}, n{i}, n{j})"]

@@ -3,9 +3,8 @@
 import math
 
 import numpy as np
+from dice import drawn
 from harness import assert_same_outputs, parse, rewrite
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 
 def vector(name, items):
@@ -50,10 +49,10 @@ def step(operator, dims, rng):
 OPERATORS = "Transpose Where Expand Tile Softmax ArgMax CumSum Gather Split TopK ReduceSum Slice Pad MatMul"
 
 
-@settings(max_examples=100, derandomize=True, deadline=None, database=None)
-@given(st.sampled_from(OPERATORS.split()), st.integers(0, 9999))
-def test_random_operators_on_many_axes(operator, seed):
-    rng = np.random.default_rng(seed)
+@drawn(100)
+def test_random_operators_on_many_axes(dice):
+    operator = dice.pick(*OPERATORS.split())
+    rng = dice.rng
     dims = rng.choice([1, 2, 2, 3], rng.integers(6, 8)).tolist()
     other = [dim if rng.random() < 0.5 else 1 for dim in dims]
     constants, body = step(operator, dims, rng)

@@ -1,9 +1,6 @@
 import numpy as np
-import pytest
+from dice import ALL_TARGETS, check, drawn
 from harness import Case, parse, rewrite, rule_tests
-from hypothesis import given
-from hypothesis import strategies as st
-from rules.drawn import TARGETS, assert_fixed, examples
 
 SHARED = "(float16[B,2,S,16] x, float16[B,2,S,16] q) => (float16[B,2,S,16] y) { %s }"
 
@@ -52,13 +49,12 @@ def test_plain_attention_is_the_pattern_that_tensorrt_fuses():
     assert rewrite(parse(half(), 23), "trt10.3").operators == ["Mul", "Transpose", "MatMul", "Softmax", "MatMul"]
 
 
-@st.composite
-def attentions(draw):
+def attentions(dice):
     def maybe(*choices):
-        return draw(st.sampled_from([None, *choices]))
+        return dice.pick(None, *choices)
 
-    opset, (count, own) = draw(st.sampled_from([23, 24, 25])), draw(st.sampled_from([(2, 2), (4, 2), (3, 1)]))
-    value_size, packed, cache = draw(st.sampled_from([4, 6])), draw(st.booleans()), maybe("past", "past", "external")
+    opset, (count, own) = dice.pick(23, 24, 25), dice.pick((2, 2), (4, 2), (3, 1))
+    value_size, packed, cache = dice.pick(4, 6), dice.flip(), maybe("past", "past", "external")
     attributes = {"is_causal": maybe(1), "scale": maybe(0.3), "softcap": maybe(None, 1.5)}
     attributes |= {"q_num_heads": count, "kv_num_heads": own} if packed else {}
     attributes |= {"left_window_size": maybe(None, 1)} if opset == 25 else {}
@@ -68,7 +64,7 @@ def attentions(draw):
     }
     outputs = {"y": 3 if packed else 4}
     if mask := maybe(["S", "L"], ["B", 1, "S", "L"], ["B", count, "S", "L"]):
-        inputs["m"] = draw(st.sampled_from(["bool", "float"])), mask
+        inputs["m"] = dice.pick("bool", "float"), mask
     if cache == "past":
         inputs |= {"pk": ("float", ["B", own, "P", 4]), "pv": ("float", ["B", own, "P", value_size])}
         outputs |= {"nk": 4, "nv": 4}
@@ -81,7 +77,7 @@ def attentions(draw):
     ports = ",".join(f"{kind}[{','.join(map(str, dims))}] {name}" for name, (kind, dims) in inputs.items())
     results = ",".join(f"float[{','.join('?' * rank)}] {name}" for name, rank in outputs.items())
     node = f"{_slots('y nk nv qk', outputs)} = Attention{listed and f'<{listed}>'}({_slots('q k v m pk pv n', inputs)})"
-    shortfall = draw(st.integers(0, int(opset > 23)))
+    shortfall = dice.number(0, int(opset > 23))
     return parse(f"({ports}) => ({results}) {{ {node} }}", opset), list(_feeds(inputs, shortfall))
 
 
@@ -100,11 +96,9 @@ def _feeds(inputs, shortfall):
         yield feed
 
 
-@pytest.mark.parametrize(("build", "count"), [(False, 40), (True, 4)])
-def test_any_attention_keeps_its_values(build, count):
-    @examples(count)
-    @given(attentions(), TARGETS)
-    def check(drawn, target):
-        assert_fixed(drawn[0], target, build=build, reference=True, data=drawn[1])
-
-    check()
+@drawn(44)
+def test_any_attention_keeps_its_values(dice):
+    build = dice.seed < 4
+    model, data = attentions(dice)
+    target = dice.pick(*ALL_TARGETS)
+    check(None, model, target=target, builds=build, reference=True, data=data)

@@ -1,9 +1,7 @@
 import numpy as np
 import pytest
+from dice import TARGETS, Dice, Static, check_unbounded, declined, drawn, with_weights
 from harness import Case, own_definition, rule_tests
-from hypothesis import given
-from hypothesis import strategies as st
-from single_node import OPSETS, SEEDS, TARGETS, Draws, Live, check_node, reasons, seeded
 
 VECTORS = "float[4] g = {0.5,-1,2,1}, float[4] b = {0.1,0,-0.3,1}"
 
@@ -76,66 +74,98 @@ CASES = [
 
 test_rule = rule_tests(CASES)
 
-FLOATS = st.sampled_from([np.float32, np.float16])
+FLOATS = [np.float32, np.float16]
 
 
-@seeded(16)
-@given(SEEDS, st.sampled_from(["Gelu", "BiasGelu", "FastGelu", "QuickGelu"]), FLOATS, TARGETS, OPSETS)
-def test_gelus(seed, name, dtype, target, opset):
-    d = Draws(seed, dtype)
-    x = Live(d.floats(d.size(), 5) * d.pick(1, 5, 100))
-    bias = {"BiasGelu": d.floats(5), "FastGelu": d.pick(None, d.floats(5))}.get(name)
-    alpha = d.pick(None, 1.0, -0.5) if name == "QuickGelu" else None
-    check_node(f"com.microsoft::{name}", [x, bias], 1, opset, target=target, alpha=alpha)
+@drawn(16)
+def test_gelus(dice):
+    name = dice.pick("Gelu", "BiasGelu", "FastGelu", "QuickGelu")
+    dtype = dice.pick(*FLOATS)
+    target = dice.pick(*TARGETS)
+    opset = dice.pick(11, 14, 18, 23)
+    dice.dtype = dtype
+    x = Static(dice.floats([dice.number(1, 3), 5]) * dice.pick(1, 5, 100), 1)
+    bias = {"BiasGelu": dice.floats([5]), "FastGelu": dice.pick(None, dice.floats([5]))}.get(name)
+    alpha = dice.pick(None, 1.0, -0.5) if name == "QuickGelu" else None
+    check_unbounded(None, *with_weights(f"com.microsoft::{name}", [x, bias], opset=opset, alpha=alpha), target=target)
 
 
-@seeded(16)
-@given(SEEDS, st.booleans(), st.booleans(), FLOATS, TARGETS, OPSETS)
-def test_skip_norms(seed, simplified, gives_sum, dtype, target, opset):
-    d = Draws(seed, dtype)
-    shape, size = (d.size(), d.size(), 6), d.pick(1, 400)  # the square of the larger is beyond FP16
-    skip = d.floats(*d.pick(shape, shape[1:], (1, *shape[1:])))
-    vectors = [d.pick(None, d.floats(6)) for _ in range(2 - simplified)]
-    inputs = [Live(d.floats(*shape) * size, (0, 1)), Live(skip), d.floats(6), *vectors]
+@drawn(16)
+def test_skip_norms(dice):
+    simplified = dice.flip()
+    gives_sum = dice.flip()
+    dtype = dice.pick(*FLOATS)
+    target = dice.pick(*TARGETS)
+    opset = dice.pick(11, 14, 18, 23)
+    dice.dtype = dtype
+    shape, size = (
+        (dice.number(1, 3), dice.number(1, 3), 6),
+        dice.pick(1, 400),
+    )  # the square of the larger is beyond FP16
+    skip = dice.floats(dice.pick(shape, shape[1:], (1, *shape[1:])))
+    vectors = [dice.pick(None, dice.floats([6])) for _ in range(2 - simplified)]
+    inputs = [Static(dice.floats(shape) * size, (0, 1)), Static(skip, 1), dice.floats([6]), *vectors]
     name = f"com.microsoft::Skip{'Simplified' * simplified}LayerNormalization"
     outputs = [True, False, False, True] if gives_sum else 1
-    check_node(name, inputs, outputs, opset, target=target, epsilon=d.pick(None, 0.1))
+    check_unbounded(
+        None, *with_weights(name, inputs, outputs=outputs, opset=opset, epsilon=dice.pick(None, 0.1)), target=target
+    )
 
 
-@seeded(10)
-@given(SEEDS, st.integers(-3, 2), FLOATS, TARGETS, OPSETS)
-def test_simplified_norm(seed, axis, dtype, target, opset):
-    d = Draws(seed, dtype)
-    x = d.floats(d.size(), d.size(), 4) * d.pick(1, 400)
-    inputs = [Live(x), d.floats(*x.shape[axis:])]
-    check_node("SimplifiedLayerNormalization", inputs, 1, opset, target=target, axis=axis, epsilon=d.pick(None, 0.1))
+@drawn(10)
+def test_simplified_norm(dice):
+    axis = dice.number(-3, 2)
+    dtype = dice.pick(*FLOATS)
+    target = dice.pick(*TARGETS)
+    opset = dice.pick(11, 14, 18, 23)
+    dice.dtype = dtype
+    x = dice.floats([dice.number(1, 3), dice.number(1, 3), 4]) * dice.pick(1, 400)
+    inputs = [Static(x, 1), dice.floats(x.shape[axis:])]
+    check_unbounded(
+        None,
+        *with_weights("SimplifiedLayerNormalization", inputs, opset=opset, axis=axis, epsilon=dice.pick(None, 0.1)),
+        target=target,
+    )
 
 
-@seeded(12)
-@given(SEEDS, st.booleans(), st.booleans(), TARGETS, OPSETS)
-def test_embed_norm(seed, segmented, masked, target, opset):
-    d = Draws(seed)
-    shape = d.size(), d.size(4)
+@drawn(12)
+def test_embed_norm(dice):
+    segmented = dice.flip()
+    masked = dice.flip()
+    target = dice.pick(*TARGETS)
+    opset = dice.pick(11, 14, 18, 23)
+    shape = dice.number(1, 3), dice.number(1, 4)
 
     def ids(count, rows=shape[0]):
-        return Live(d.rng.integers(0, count, (rows, shape[1]), np.int32), (0, 1))
+        return Static(dice.rng.integers(0, count, (rows, shape[1]), np.int32), (0, 1))
 
-    inputs = [ids(9), ids(2) if segmented else None, d.floats(9, 6), d.floats(5, 6)]
-    inputs += [d.floats(2, 6) if segmented else None, d.floats(6), d.floats(6), ids(2) if masked else None]
-    inputs += [d.pick(None, ids(5), ids(5, 1))]
-    check_node("com.microsoft::EmbedLayerNormalization", inputs, d.size(3, 2), opset, target=target)
+    inputs = [ids(9), ids(2) if segmented else None, dice.floats([9, 6]), dice.floats([5, 6])]
+    inputs += [
+        dice.floats([2, 6]) if segmented else None,
+        dice.floats([6]),
+        dice.floats([6]),
+        ids(2) if masked else None,
+    ]
+    inputs += [dice.pick(None, ids(5), ids(5, 1))]
+    check_unbounded(
+        None,
+        *with_weights("com.microsoft::EmbedLayerNormalization", inputs, outputs=dice.number(2, 3), opset=opset),
+        target=target,
+    )
 
 
-@seeded(16)
-@given(SEEDS, st.lists(st.integers(0, 1), min_size=4, max_size=4), st.integers(3, 4))
-def test_fused_matmul(seed, flags, rank):
-    d = Draws(seed)
+@drawn(16)
+def test_fused_matmul(dice):
+    flags = [dice.number(0, 1) for _ in range(4)]
+    rank = dice.number(3, 4)
     batch, operands = (2, 3)[: rank - 2], []
     for matrix, (across, inside) in zip([(4, 5), (5, 6)], [flags[:2], flags[2:]], strict=True):
         rows, columns = matrix[::-1] if across else matrix
-        operands.append(Live(d.floats(*((rows, *batch) if inside else (*batch, rows)), columns)))
+        operands.append(Static(dice.floats([*((rows, *batch) if inside else (*batch, rows)), columns]), 1))
     settings = dict(zip(["transA", "transBatchA", "transB", "transBatchB"], flags, strict=True))
-    check_node("com.microsoft::FusedMatMul", operands, alpha=d.pick(None, -0.5), **settings)
+    check_unbounded(
+        None, *with_weights("com.microsoft::FusedMatMul", operands, alpha=dice.pick(None, -0.5), **settings)
+    )
 
 
 @pytest.mark.parametrize(
@@ -143,29 +173,41 @@ def test_fused_matmul(seed, flags, rank):
     [("Relu", None), ("Tanh", None), ("LeakyRelu", [0.3]), ("Clip", [-0.2, 0.4]), ("HardSigmoid", [0.4, 0.3])],
 )
 def test_fused_conv(activation, parameters):
-    d = Draws(len(activation))
-    inputs = [Live(d.floats(2, 4, 5, 5), (0, 2)), d.floats(6, 2, 3, 3), d.floats(6), Live(d.floats(2, 6, 3, 5))]
+    dice = Dice(len(activation))
+    inputs = [
+        Static(dice.floats([2, 4, 5, 5]), (0, 2)),
+        dice.floats([6, 2, 3, 3]),
+        dice.floats([6]),
+        Static(dice.floats([2, 6, 3, 5]), 1),
+    ]
     settings = {"group": 2, "pads": [1] * 4, "strides": [2, 1], "activation_params": parameters}
-    check_node("com.microsoft::FusedConv", inputs, 1, d.pick(10, 18), activation=activation, **settings)
+    check_unbounded(
+        None,
+        *with_weights("com.microsoft::FusedConv", inputs, opset=dice.pick(10, 18), activation=activation, **settings),
+    )
 
 
 def test_fused_gemm_keeps_the_parameters_of_its_activation():
-    d = Draws(0)
-    inputs = [Live(d.floats(4, 3), (1,)), d.floats(4, 5), d.floats(5)]
+    dice = Dice(0)
+    inputs = [Static(dice.floats([4, 3]), (1,)), dice.floats([4, 5]), dice.floats([5])]
     settings = {"activation_alpha": 0.4, "activation_beta": 0.1, "alpha": 2.0, "beta": 0.5, "transA": 1}
-    check_node("com.microsoft::FusedGemm", inputs, activation="HardSigmoid", **settings)
-    assert "'ScaledTanh' is not supported" in reasons("com.microsoft::FusedGemm", inputs, activation="ScaledTanh")
+    check_unbounded(None, *with_weights("com.microsoft::FusedGemm", inputs, activation="HardSigmoid", **settings))
+    assert "'ScaledTanh' is not supported" in declined(
+        with_weights("com.microsoft::FusedGemm", inputs, activation="ScaledTanh")[0]
+    )
 
 
 def test_tensorrt_rtx_keeps_the_plain_forms_that_it_reads():
-    d = Draws(0)
-    x, y, z = (Live(d.floats(2, 3, 8), (0, 1)) for _ in range(3))
+    dice = Dice(0)
+    x, y, z = (Static(dice.floats([2, 3, 8]), (0, 1)) for _ in range(3))
     for operator, inputs, settings in [
         ("com.microsoft::Gelu", [x], {}),
         ("com.microsoft::MultiHeadAttention", [x, y, z], {"num_heads": 2}),
-        ("com.microsoft::SkipSimplifiedLayerNormalization", [x, y, d.floats(8)], {"epsilon": 1e-5}),
-        ("SimplifiedLayerNormalization", [x, d.floats(8)], {"epsilon": 1e-5}),
+        ("com.microsoft::SkipSimplifiedLayerNormalization", [x, y, dice.floats([8])], {"epsilon": 1e-5}),
+        ("SimplifiedLayerNormalization", [x, dice.floats([8])], {"epsilon": 1e-5}),
     ]:
         name = operator.rpartition(":")[2]
-        assert check_node(operator, inputs, builds=True, **settings).operators == [name]
-        assert name not in check_node(operator, inputs, target="trt11.0", **settings).operators
+        assert check_unbounded(None, *with_weights(operator, inputs, **settings), builds=True).operators == [name]
+        assert (
+            name not in check_unbounded(None, *with_weights(operator, inputs, **settings), target="trt11.0").operators
+        )

@@ -3,10 +3,8 @@
 import numpy as np
 import onnx
 import pytest
+from dice import ALL_TARGETS, check, drawn, port_types
 from harness import Case, parse, rewrite, rule_tests, runner
-from hypothesis import given
-from hypothesis import strategies as st
-from rules.drawn import TARGETS, assert_fixed, examples, port_types
 
 T = onnx.TensorProto
 DOUBLE = "(double[B,2] x) => (double[B,2] y) <double[2,2] w = {0.1, 0.2, 0.3, 0.4}> { t = MatMul(x, w) y = Relu(t) }"
@@ -62,7 +60,9 @@ test_rule = rule_tests(CASES)
 @pytest.mark.parametrize("node", ["HardSwish(h)", "Mish(h)", "LpNormalization(h)"])
 def test_operators_without_bfloat16_run_in_float(node):
     model = parse(through(T.BFLOAT16, f"r = {node}"), 22)
-    assert "compute-in-float" in assert_fixed(model, "trt-rtx", build=True, reference=True, tolerance=2**-5).rules
+    assert (
+        "compute-in-float" in check(None, model, target="trt-rtx", builds=True, reference=True, tolerance=2**-5).rules
+    )
 
 
 def test_double_ports_become_float_and_the_report_says_so():
@@ -95,19 +95,18 @@ WHOLE = [T.INT4, T.INT8, T.UINT8, T.INT16, T.UINT16, T.INT32, T.UINT32, T.INT64,
 REAL = [T.FLOAT16, T.DOUBLE, T.FLOAT8E4M3FN, T.FLOAT8E5M2]
 
 
-@pytest.mark.parametrize(("build", "count"), [(False, 60), (True, 5)])
-def test_any_chain_of_casts_keeps_its_values(build, count):
-    @examples(count)
-    @given(st.lists(st.sampled_from(WHOLE), min_size=1, max_size=3), st.sampled_from([T.INT32, *REAL]), TARGETS)
-    def check(kinds, last, target):
-        if target == "trt8.6":
-            kinds = [kind for kind in kinds if kind not in (T.UINT32, T.UINT64)]
-        nodes = " ".join(f"v{i + 1} = Cast<to={kind}>(v{i})" for i, kind in enumerate([*kinds, last, T.FLOAT]))
-        model = parse(f"(int32[N] v0) => (float[N] v{len(kinds) + 2}) {{ {nodes} }}", 24)
-        data = np.array([0, 1, -1, 7, 8, -9, 127, 128, 255, 256, -129, 32768, 65535, -70000], np.int32)
-        assert_fixed(model, target, build=build, reference=True, data=[{"v0": data}])
-
-    check()
+@drawn(65)
+def test_any_chain_of_casts_keeps_its_values(dice):
+    build = dice.seed < 5
+    kinds = [dice.pick(*WHOLE) for _ in range(dice.number(1, 3))]
+    last = dice.pick(T.INT32, *REAL)
+    target = dice.pick(*ALL_TARGETS)
+    if target == "trt8.6":
+        kinds = [kind for kind in kinds if kind not in (T.UINT32, T.UINT64)]
+    nodes = " ".join(f"v{i + 1} = Cast<to={kind}>(v{i})" for i, kind in enumerate([*kinds, last, T.FLOAT]))
+    model = parse(f"(int32[N] v0) => (float[N] v{len(kinds) + 2}) {{ {nodes} }}", 24)
+    data = np.array([0, 1, -1, 7, 8, -9, 127, 128, 255, 256, -129, 32768, 65535, -70000], np.int32)
+    check(None, model, target=target, builds=build, reference=True, data=[{"v0": data}])
 
 
 def test_fp16_starts_from_float_on_rtx_too():

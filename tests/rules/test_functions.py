@@ -2,10 +2,8 @@
 
 import numpy as np
 import pytest
+from dice import ALL_TARGETS, check, drawn
 from harness import Case, parse, rewrite, rule_tests, runner
-from hypothesis import given
-from hypothesis import strategies as st
-from rules.drawn import TARGETS, assert_fixed, examples
 
 LAYER_NORM = "(float[B,3,4] x, float[3,4] s) => (float[B,3,4] y{}) {{ y{} = LayerNormalization<axis=1>(x, s) }}"
 BATCH_NORM = """(float[B,2,3] x) => (float[B,2,3] y{}) <float[2] s = {{2, 3}}, float[2] b = {{1, 0}}>
@@ -79,7 +77,9 @@ test_rule = rule_tests(CASES)
     ],
 )
 def test_tensor_scatter_stays_only_on_a_static_cache_at_the_ports(text, stays):
-    assert ("TensorScatter" in assert_fixed(parse(text, 24), "trt-rtx", build=True, reference=True).operators) == stays
+    assert (
+        "TensorScatter" in check(None, parse(text, 24), target="trt-rtx", builds=True, reference=True).operators
+    ) == stays
 
 
 def test_bernoulli_draws_ones_with_the_given_chance():
@@ -89,25 +89,23 @@ def test_bernoulli_draws_ones_with_the_given_chance():
     np.testing.assert_allclose(drawn.mean(axis=0), [0, 0.9, 1], atol=0.05)
 
 
-@st.composite
-def losses(draw):
-    operator = draw(st.sampled_from(["SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss"]))
-    extra, reduction = ",T" * draw(st.integers(0, 2)), draw(st.sampled_from(["none", "sum", "mean"]))
-    ignore, weighted = draw(st.sampled_from(["", ", ignore_index=1"])), draw(st.booleans())
+def losses(dice):
+    operator = dice.pick("SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss")
+    extra, reduction = ",T" * dice.number(0, 2), dice.pick("none", "sum", "mean")
+    ignore, weighted = dice.pick("", ", ignore_index=1"), dice.flip()
     return parse(
-        f"""(float[B,5{extra}] x, {draw(st.sampled_from(["int32", "int64"]))}[B{extra}] t, float[5] w)
+        f"""(float[B,5{extra}] x, {dice.pick("int32", "int64")}[B{extra}] t, float[5] w)
         => (float{f"[B{extra}]" * (reduction == "none")} y)
         {{ y = {operator}<reduction="{reduction}"{ignore}>(x, t{", w" * weighted}) }}""",
-        draw(st.sampled_from([12, 13, 18, 22])),
+        dice.pick(12, 13, 18, 22),
     )
 
 
-@st.composite
-def rotations(draw):
-    shape, heads = draw(st.sampled_from([("B,2,S,8", ""), ("B,S,16", ", num_heads=2")]))
-    turned, indexed = draw(st.sampled_from([0, 4, 8])), draw(st.booleans())
+def rotations(dice):
+    shape, heads = dice.pick(("B,2,S,8", ""), ("B,S,16", ", num_heads=2"))
+    turned, indexed = dice.pick(0, 4, 8), dice.flip()
     table = f"float[{9 if indexed else 'B,S'},{(turned or 8) // 2}]"
-    attributes = f"interleaved={draw(st.integers(0, 1))}, rotary_embedding_dim={turned}{heads}"
+    attributes = f"interleaved={dice.number(0, 1)}, rotary_embedding_dim={turned}{heads}"
     return parse(
         f"""(float[{shape}] x, {table} cos, {table} sin, int64[B,S] at) => (float[{shape}] y)
         {{ y = RotaryEmbedding<{attributes}>(x, cos, sin{", at" * indexed}) }}""",
@@ -115,11 +113,10 @@ def rotations(draw):
     )
 
 
-@st.composite
-def norms(draw):
-    kind, axis = draw(st.sampled_from(["float", "float16"])), draw(st.sampled_from([-1, -2, 1, 2]))
+def norms(dice):
+    kind, axis = dice.pick("float", "float16"), dice.pick(-1, -2, 1, 2)
     scale = "4" if axis in (-1, 2) else "3,4"
-    outputs, operator = draw(st.sampled_from([("", "RMS"), (", m, r", "Layer"), (', "", r', "Layer")]))
+    outputs, operator = dice.pick(("", "RMS"), (", m, r", "Layer"), (', "", r', "Layer"))
     results = "".join(f", float[?,?,?] {name}" for name in "mr" if name in outputs)
     return parse(
         f"""({kind}[B,3,4] x, {kind}[{scale}] s) => ({kind}[B,3,4] y{results})
@@ -128,10 +125,9 @@ def norms(draw):
     )
 
 
-@st.composite
-def causal_convolutions(draw):
-    activation = draw(st.sampled_from(["none", "silu"]))
-    size, past = draw(st.integers(2, 4)), draw(st.booleans())
+def causal_convolutions(dice):
+    activation = dice.pick("none", "silu")
+    size, past = dice.number(2, 4), dice.flip()
     return parse(
         f"""(float[B,3,T] x, float[3,1,{size}] w, float[3] b, float[B,3,{size - 1}] past)
         => (float[B,3,T] y, float[B,3,{size - 1}] state)
@@ -141,11 +137,9 @@ def causal_convolutions(draw):
 
 
 @pytest.mark.parametrize("models", [losses, rotations, norms, causal_convolutions])
-@pytest.mark.parametrize(("build", "count"), [(False, 12), (True, 2)])
-def test_any_expansion_keeps_its_values(models, build, count):
-    @examples(count)
-    @given(models(), st.just("trt10.3") if build else TARGETS)
-    def check(model, target):
-        assert_fixed(model, target, build=build, reference=True)
-
-    check()
+@drawn(14)
+def test_any_expansion_keeps_its_values(dice, models):
+    build = dice.seed < 2
+    model = models(dice)
+    target = "trt10.3" if build else dice.pick(*ALL_TARGETS)
+    check(None, model, target=target, builds=build, reference=True)

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
+from dice import check, port_types
 from harness import Case, parse, rewrite, rule_tests
-from rules.drawn import assert_fixed, port_types
 
 MAX, MIN = 2**63 - 1, -(2**63)
 
@@ -41,12 +41,12 @@ test_rule = rule_tests(CASES)
 
 def test_gather_takes_narrowed_indices_without_a_cast():
     model = parse("(int64[B] ids, float[9,2] table) => (float[B,2] y) { y = Gather(table, ids) }", 17)
-    result = assert_fixed(model, "trt8.6")
+    result = check(None, model, target="trt8.6")
     assert (port_types(result.model), result.operators) == (["INT32", "FLOAT", "FLOAT"], ["Gather"])
 
 
 def test_an_input_that_is_also_an_output_keeps_its_name():
-    result = assert_fixed(parse("(int64[B] x) => (int64[B] x, int64[B] y) { y = Neg(x) }", 17), "trt8.6")
+    result = check(None, parse("(int64[B] x) => (int64[B] x, int64[B] y) { y = Neg(x) }", 17), target="trt8.6")
     assert [port.name for port in result.model.graph.output] == ["x", "y"]
     assert port_types(result.model) == ["INT32"] * 3
 
@@ -81,4 +81,4 @@ def test_an_endless_trip_count_is_no_blocker():
         <body = b (int64 i, bool go, float v) => (bool on, float w) {{ w = Add(v, v) on = Less(w, ten) }}> }}""",
         17,
     )
-    assert_fixed(model, "trt8.6", data=[{"x": np.array(1, np.float32)}])
+    check(None, model, target="trt8.6", data=[{"x": np.array(1, np.float32)}])

@@ -2,10 +2,8 @@
 
 import numpy as np
 import pytest
+from dice import ALL_TARGETS, check, drawn, port_types
 from harness import Case, parse, rewrite, rule_tests
-from hypothesis import given
-from hypothesis import strategies as st
-from rules.drawn import TARGETS, assert_fixed, examples, port_types
 
 WIDE = {"value_ranges": {"x": (-(2**31), 2**31 - 1)}}
 TOP = {"scopes": ["top"]}
@@ -147,38 +145,36 @@ def extremes(kind, shape, rng):
     return data
 
 
-@pytest.mark.parametrize(("build", "count"), [(False, 60), (True, 5)])
-def test_any_integer_program_wraps_as_its_type_does(build, count):
-    @examples(count)
-    @given(
-        st.sampled_from(["int8", "uint8", "int16", "uint16", "uint32", "uint64"]),
-        st.lists(st.sampled_from(STEPS), min_size=1, max_size=4),
-        TARGETS,
+@drawn(65)
+def test_any_integer_program_wraps_as_its_type_does(dice):
+    build = dice.seed < 5
+    kind = dice.pick("int8", "uint8", "int16", "uint16", "uint32", "uint64")
+    steps = [dice.pick(*STEPS) for _ in range(dice.number(1, 4))]
+    target = dice.pick(*ALL_TARGETS)
+    nodes = " ".join(step.replace("@", f"v{i}").replace("?", f"v{i + 1}") for i, step in enumerate(steps))
+    model = parse(
+        f"""({kind}[B,4] v0, {kind}[B,4] w) => ({kind}[B,4] v{len(steps)})
+        <{kind}[4] c = {{3, 7, 100, 1}}, {kind} low = {{2}}, {kind} high = {{90}}> {{ {nodes} }}"""
     )
-    def check(kind, steps, target):
-        nodes = " ".join(step.replace("@", f"v{i}").replace("?", f"v{i + 1}") for i, step in enumerate(steps))
-        model = parse(
-            f"""({kind}[B,4] v0, {kind}[B,4] w) => ({kind}[B,4] v{len(steps)})
-            <{kind}[4] c = {{3, 7, 100, 1}}, {kind} low = {{2}}, {kind} high = {{90}}> {{ {nodes} }}"""
-        )
-        if target == "trt8.6" and kind in ("uint32", "uint64"):
-            assert {blocker.limit for blocker in rewrite(model, target).blockers} >= {"missing-type"}
-            return
-        rng = np.random.default_rng(0)
-        data = [{name: extremes(kind, (size, 4), rng) for name in ("v0", "w")} for size in (1, 2, 9)]
-        assert_fixed(model, target, build=build, reference=True, data=data)
-
-    check()
+    if target == "trt8.6" and kind in ("uint32", "uint64"):
+        assert {blocker.limit for blocker in rewrite(model, target).blockers} >= {"missing-type"}
+        return
+    rng = np.random.default_rng(0)
+    data = [{name: extremes(kind, (size, 4), rng) for name in ("v0", "w")} for size in (1, 2, 9)]
+    check(None, model, target=target, builds=build, reference=True, data=data)
 
 
-@examples(15)
-@given(st.integers(1, 7), st.integers(0, 1), st.sampled_from([0, -1]), st.sampled_from([3, 600, 2**31]))
-def test_integers_are_ranked_exactly(k, largest, axis, spread):
+@drawn(15)
+def test_integers_are_ranked_exactly(dice):
+    k = dice.number(1, 7)
+    largest = dice.number(0, 1)
+    axis = dice.pick(0, -1)
+    spread = dice.pick(3, 600, 2**31)
     node = f"y, i = TopK<axis={axis}, largest={largest}>(x, k)"
     model = parse(f"(int32[A,B] x) => (int32[?,?] y, int64[?,?] i) <int64[1] k = {{{k}}}> {{ {node} }}", 17)
     rng = np.random.default_rng(k)
     data = [{"x": (rng.integers(0, spread, (7, 9)) * sign + 2**30).astype(np.int32)} for sign in (1, -1)]
-    assert_fixed(model, "trt8.6", data=data)
+    check(None, model, target="trt8.6", data=data)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 """Operators from before ONNX had them, and those that it has dropped."""
 
 import pytest
+from dice import check
 from harness import parse, rewrite
-from rules.drawn import assert_fixed
 
 IMAGE = "(float[B,2,4,4] x) => (float[?,?,?,?] y) <float[4] g = {0.5,-1,2,1}, int32[1,1] at = {0}, int64[1] n = {-1}>"
 
@@ -32,7 +32,7 @@ IMAGE = "(float[B,2,4,4] x) => (float[?,?,?,?] y) <float[4] g = {0.5,-1,2,1}, in
 )
 def test_it_becomes_standard_operators(rule, opset, nodes):
     model = parse(f"{IMAGE} {{ {nodes} }}", opset)
-    assert_fixed(model, "trt10.3")
+    check(None, model, target="trt10.3")
     assert rule in rewrite(model, "trt10.3").rules
 
 

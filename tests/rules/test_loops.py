@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
+from dice import drawn
 from harness import Case, assert_same_outputs, parse, rewrite, rule_tests
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 NUMBERS = """<bool yes={1}, float half={0.5}, float ten={10}, int64 zero={0}, int64 one={1}, int64 last={-1},
     int64 three={3}, int64 endless={9223372036854775807}, int64[1] first={0}, int64[1] second={1}>"""
@@ -211,9 +210,13 @@ def feeds(*lengths):
     return [{"x": np.random.default_rng(n).normal(size=(n, 2)).astype(np.float32)} for n in lengths]
 
 
-@settings(derandomize=True, deadline=None, max_examples=20)
-@given(st.booleans(), st.booleans(), st.booleans(), st.integers(-1, 1), st.booleans())
-def test_lists_keep_their_order(is_seeded, appends_twice, exits_early, axis, new_axis):
+@drawn(20)
+def test_lists_keep_their_order(dice):
+    is_seeded = dice.flip()
+    appends_twice = dice.flip()
+    exits_early = dice.flip()
+    axis = dice.number(-1, 1)
+    new_axis = dice.flip()
     body = (
         "m = Neg(piece) more = SequenceInsert(a, m) b = SequenceInsert(more, piece)"
         if appends_twice
@@ -234,9 +237,12 @@ def test_lists_keep_their_order(is_seeded, appends_twice, exits_early, axis, new
     assert_same_outputs(model, fixed.model, feeds(1, 2, 5))
 
 
-@settings(derandomize=True, deadline=None, max_examples=12)
-@given(st.sampled_from(["Mean", "Max", "Sum", "L2"]), st.booleans(), st.booleans(), st.sampled_from(["row", "x"]))
-def test_growing_values_match(kind, appends_twice, exits_early, start):
+@drawn(12)
+def test_growing_values_match(dice):
+    kind = dice.pick("Mean", "Max", "Sum", "L2")
+    appends_twice = dice.flip()
+    exits_early = dice.flip()
+    start = dice.pick("row", "x")
     body = GROWING.replace("Mean", kind).replace("new)", "new, piece)" if appends_twice else "new)")
     model = parse(looping(body + " going = Less(i, one)" * exits_early, start=start))
     fixed = rewrite(model)
@@ -244,9 +250,10 @@ def test_growing_values_match(kind, appends_twice, exits_early, start):
     assert_same_outputs(model, fixed.model, feeds(1, 4))
 
 
-@settings(derandomize=True, deadline=None, max_examples=10)
-@given(st.sampled_from(["Sum", "Mean", "Max"]), st.lists(st.integers(-7, 7), min_size=2, max_size=5))
-def test_bags_between_any_offsets(kind, offsets):
+@drawn(10)
+def test_bags_between_any_offsets(dice):
+    kind = dice.pick("Sum", "Mean", "Max")
+    offsets = [dice.number(-7, 7) for _ in range(dice.number(2, 5))]
     model = parse(
         f"""(float[T,2] x, int64[B] offsets) => (float[?,?] y) {NUMBERS} {{
             count = Size(offsets) n = Sub(count, one)

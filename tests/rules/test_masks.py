@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
+from dice import drawn
 from harness import Case, assert_same_outputs, parse, rewrite, rule_tests
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 NUMBERS = """<float naught={0}, int64 zero={0}, int64 one={1}, int64[1] first={0}, int64[1] second={1},
     int64[1] flat={-1}, int64[1] far={99}, float[3,3] w={1,2,3,-1,0,1,2,-2,1}>"""
@@ -90,9 +89,10 @@ ENDS = [
 ]
 
 
-@settings(derandomize=True, deadline=None, max_examples=40)
-@given(st.lists(st.sampled_from(STEPS), min_size=1, max_size=3), st.sampled_from(ENDS))
-def test_padding_never_reaches_a_result(steps, end):
+@drawn(40)
+def test_padding_never_reaches_a_result(dice):
+    steps = [dice.pick(*STEPS) for _ in range(dice.number(1, 3))]
+    end = dice.pick(*ENDS)
     names = ["v", *(f"step{at}" for at in range(len(steps)))]
     nodes = [step.replace("$", names[at]).replace("@", names[at + 1]) for at, step in enumerate(steps)]
     model = parse(graph(" ".join([ROWS, *nodes, end[0].replace("$", names[-1])]), end[1]))

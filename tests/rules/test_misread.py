@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
+from dice import drawn
 from harness import Case, assert_same_outputs, parse, rewrite, rule_tests, runner
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 ROI = "(float[1,2,6,6] x) => (float[1,2,2,2] y) <float[1,4] r={0,0,5,5}, int64[1] b={0}> { y = RoiAlign<%s>(x, r, b) }"
 GRID = '(float[B,2,5,5] x, float[B,3,3,2] g) => (float[B,2,3,3] y) { y = GridSample<mode="linear">(x, g) }'
@@ -59,9 +58,10 @@ CASES = [
 test_rule = rule_tests(CASES)
 
 
-@settings(derandomize=True, deadline=None, max_examples=15)
-@given(st.sets(st.integers(0, 2)), st.integers(0, 1))
-def test_log_sum_exp_survives_large_and_infinite_inputs(axes, keepdims):
+@drawn(15)
+def test_log_sum_exp_survives_large_and_infinite_inputs(dice):
+    axes = {dice.number(0, 2) for _ in range(dice.number(0, 3))}
+    keepdims = dice.number(0, 1)
     setting = f"axes={sorted(axes)}, " if axes else ""
     dims = ",".join("?" * (3 if keepdims else 3 - len(axes or "all")))
     result = f"float[{dims}]" if dims else "float"

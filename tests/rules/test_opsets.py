@@ -1,10 +1,8 @@
 import onnx
 import onnx_ir as ir
 import pytest
+from dice import check, drawn
 from harness import Case, assert_same_outputs, parse, prepare, rule_tests, sample_feeds
-from hypothesis import given
-from hypothesis import strategies as st
-from rules.drawn import assert_fixed, examples
 
 from polyfix.passes.opsets import move_to
 
@@ -92,9 +90,11 @@ def chain(steps, opset, constants=""):
     return parse(f"(float[B,2,4,8] v0) => (float[?,?,?,?] v{len(steps)}) {constants} {{ {nodes} }}", opset)
 
 
-@examples(25)
-@given(st.lists(st.sampled_from(OLD_STEPS), min_size=1, max_size=4), st.integers(7, 9), st.integers(10, 24))
-def test_any_old_model_moves_up(steps, old, new):
+@drawn(25)
+def test_any_old_model_moves_up(dice):
+    steps = [dice.pick(*OLD_STEPS) for _ in range(dice.number(1, 4))]
+    old = dice.number(7, 9)
+    new = dice.number(10, 24)
     model = chain(steps, old)
     work = prepare(model).work
     work.learn()
@@ -105,16 +105,17 @@ def test_any_old_model_moves_up(steps, old, new):
     assert_same_outputs(model, moved, sample_feeds(work)[1])
 
 
-@examples(25)
-@given(st.lists(st.sampled_from(NEW_STEPS), min_size=1, max_size=4), st.integers(18, 24))
-def test_any_new_model_moves_down(steps, opset):
+@drawn(25)
+def test_any_new_model_moves_down(dice):
+    steps = [dice.pick(*NEW_STEPS) for _ in range(dice.number(1, 4))]
+    opset = dice.number(18, 24)
     model = chain(steps, opset, "<int64[1] last = {3}, int64[2] pads = {1, 2}, float[1] twice = {2}>")
-    fixed = assert_fixed(model, "trt8.6").model
+    fixed = check(None, model, target="trt8.6").model
     assert (opset_of(fixed), fixed.ir_version) == (17, 8)
 
 
 def test_a_fix_raises_the_opset_no_further_than_it_needs():
-    result = assert_fixed(parse("(int16[B] x) => (int16[B] y) { y = Abs(x) }", 9), "trt-rtx")
+    result = check(None, parse("(int16[B] x) => (int16[B] y) { y = Abs(x) }", 9), target="trt-rtx")
     assert opset_of(result.model) == 10
 
 
@@ -123,7 +124,7 @@ def test_a_function_that_the_move_leaves_alone_stays_a_call():
         """<ir_version: 10, opset_import: ["": 22, "my": 1]> main (float[B] x) => (float[B] y) { y = my.F(x) }
         <domain: "my", opset_import: ["": 22]> F (v) => (r) { r = Elu(v) }"""
     )
-    result = assert_fixed(model, "trt10.3")
+    result = check(None, model, target="trt10.3")
     assert (result.operators, opset_of(result.model), opset_of(result.model.functions[0])) == (["F"], 20, 20)
 
 
@@ -141,11 +142,11 @@ def test_a_node_without_an_older_equal_keeps_the_opset(node):
 
 def test_a_default_that_changed_is_not_left_to_an_older_parser():
     model = parse("(int64 n) => (float[?] y) { y = HammingWindow(n) }", 29)
-    result = assert_fixed(model, "trt10.15", reference=True, value_ranges={"n": (3, 9)})
+    result = check(None, model, target="trt10.15", reference=True, value_ranges={"n": (3, 9)})
     assert "HammingWindow" not in result.operators
 
 
 def test_the_type_of_a_quantizer_becomes_its_zero_point():
     text = """(float[B,2] x) => (float[B,2] y) <float s = {0.01}>
     { q = QuantizeLinear<output_dtype=3, saturate=0>(x, s) y = DequantizeLinear(q, s) }"""
-    assert assert_fixed(parse(text, 21), "trt8.6").work.opset == 17
+    assert check(None, parse(text, 21), target="trt8.6").work.opset == 17

@@ -1,6 +1,5 @@
+from dice import drawn
 from harness import Case, assert_same_outputs, parse, prepare, rewrite, rule_tests, sample_feeds
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 
 def cell(kind, attributes, directions=1, layout=0):
@@ -41,9 +40,10 @@ CASES = [
 test_rule = rule_tests(CASES)
 
 
-@settings(derandomize=True, deadline=None, max_examples=12)
-@given(st.sampled_from(["RNN", "GRU", "LSTM"]), st.lists(st.sampled_from(["Tanh", "Relu", "Sigmoid"]), min_size=6))
-def test_any_activations_keep_their_values(kind, names):
+@drawn(12)
+def test_any_activations_keep_their_values(dice):
+    kind = dice.pick("RNN", "GRU", "LSTM")
+    names = [dice.pick("Tanh", "Relu", "Sigmoid") for _ in range(6)]
     listed = ",".join(f'"{name}"' for name in names[: {"RNN": 2, "GRU": 4, "LSTM": 6}[kind]])
     model = parse(cell(kind, f"{SIZE}, activations=[{listed}]", 2))
     fixed = rewrite(model)

@@ -2,9 +2,8 @@ import re
 
 import numpy as np
 import pytest
+from dice import drawn
 from harness import Case, assert_same_outputs, frozen, parse, rewrite, rule_tests
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 NUMBERS = "<int64 zero={0}, int64 one={1}, int64 two={2}, int64 last={-1}>"
 QUICK = {"scopes": ["top"]}
@@ -102,9 +101,13 @@ def feeds(*lengths):
     return [{"x": np.random.default_rng(n).normal(size=(2, n, 4)).astype(np.float32)} for n in lengths]
 
 
-@settings(derandomize=True, deadline=None, max_examples=40)
-@given(st.sampled_from([1, -2, 2]), st.booleans(), st.booleans(), st.integers(-2, 1), st.sampled_from(["", ", two"]))
-def test_pieces_join_along_any_axis(axis, keepdims, new_axis, along, split):
+@drawn(40)
+def test_pieces_join_along_any_axis(dice):
+    axis = dice.pick(1, -2, 2)
+    keepdims = dice.flip()
+    new_axis = dice.flip()
+    along = dice.number(-2, 1)
+    split = dice.pick("", ", two")
     split = split * (axis == 2)
     keepdims |= bool(split)
     model = parse(
@@ -119,11 +122,11 @@ def test_pieces_join_along_any_axis(axis, keepdims, new_axis, along, split):
     assert_same_outputs(model, fixed.model, feeds(1, 3))
 
 
-@settings(derandomize=True, deadline=None, max_examples=40)
-@given(
-    st.lists(st.tuples(st.booleans(), st.none() | st.integers(-2, 1)), max_size=4), st.integers(-2, 1), st.booleans()
-)
-def test_any_edits_keep_the_order(edits, position, is_dynamic):
+@drawn(40)
+def test_any_edits_keep_the_order(dice):
+    edits = [(dice.flip(), dice.pick(None, dice.number(-2, 1))) for _ in range(dice.number(0, 4))]
+    position = dice.number(-2, 1)
+    is_dynamic = dice.flip()
     nodes, count = [f"n = Neg(x) s0 = SplitToSequence<axis={1 if is_dynamic else 2}>(x)"], 4
     for step, (inserts, at) in enumerate(edits):
         inserts |= count == 2
