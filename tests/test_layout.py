@@ -78,10 +78,10 @@ modules = [name for name in modules if name.split(".")[1] in ("facts", "forms", 
 random.Random(sys.argv[1]).shuffle(modules)
 for name in modules:
     importlib.import_module(name)
-sys.path[:0] = ["tests", "tests/rules"]
+sys.path[:0] = ["tests"]
 import harness
-for path in sorted(pathlib.Path("tests").glob("*/test_*.py")):
-    for case in runpy.run_path(path)["CASES"] if "rule_tests(CASES)" in path.read_text() else ():
+for path in sorted(pathlib.Path("tests").glob("*/**/test_*.py")):
+    for case in runpy.run_path(str(path))["CASES"] if "rule_tests(CASES)" in path.read_text() else ():
         result = harness.rewrite(harness.parse(case.text, case.opset), case.target, **case.options)
         print(case.rule, hashlib.sha256(result.model.SerializeToString()).hexdigest())
 """

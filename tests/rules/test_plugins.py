@@ -1,5 +1,3 @@
-"""Which nodes go to which plugin. tests/plugins/test_product.py has the real library and the compiler."""
-
 import onnx
 import pytest
 import scopes

@@ -1,0 +1,63 @@
+import numpy as np
+from dice import Fixed, Static, check, drawn, one_node
+from harness import Case, rule_tests
+from models.htp import SIGNED, htp
+from models.htp import unary as htp_unary
+from models.unary import unary
+
+DEPTH = """(int64[B] at, float[%s] x) => (float[B,D] y) <float[2] values = {-1, 2}> {
+    depth = Size(x)
+    y = OneHot(at, depth, values)
+}"""
+REPEATS = """(float[P] x) => (float[Q] y) <int64[1] one = {1}, int64[1] zero = {0}, int64 depth = {1}> {
+    count = Shape(x)
+    values = Concat<axis=0>(one, count)
+    hot = OneHot(zero, depth, values)
+    repeats = Reshape(hot, one)
+    y = Tile(x, repeats)
+}"""
+
+CASES = [
+    Case("eye-like-by-comparison", unary("EyeLike<k=1>"), unary("EyeLike<k=1>").replace("B,", "2,"), builds=["top"]),
+    Case("one-hot-by-comparison", DEPTH % "D", DEPTH % 4, id="depth", builds=["top"]),
+    Case(
+        "one-hot-by-comparison",
+        REPEATS,
+        {"target": "trt10.0"},
+        id="sizes",
+        target="trt8.6",
+        opset=17,
+        scopes=["top"],
+        builds=["top"],
+    ),
+    Case(
+        "state-trilu-upper",
+        "(float[B,4,4] x) => (float[B,4,4] y) { y = Trilu(x) }",
+        "(float[B,4,4] x) => (float[B,4,4] y) { y = Trilu<upper=0>(x) }",
+    ),
+    htp_unary(
+        "gather-nd-by-gather", "bool", "1,3", "GatherND(x, i)", "int64[1,1,1,3,2] i = {0,0,0,1,0,2}", "bool[1,1,1,3]"
+    ),
+    htp(
+        "gather-nd-by-gather",
+        "(float[2,4,3] x, int64[2,5,1] i) => (float[2,5,3] y) { y = GatherND<batch_dims=1>(x, i) }",
+        id="batch",
+        options={"value_ranges": {"i": (-4, 3)}},
+    ),
+    htp(
+        "count-indices-from-start",
+        "(float[2,4] x, int64[2,6] i) => (float[2,6] y) { y = GatherElements<axis=1>(x, i) }",
+        options={"value_ranges": {"i": (-4, 3)}},
+    ),
+    htp_unary("transpose-by-gather", "int64", "3,3", "Transpose(x)", **SIGNED),
+    htp_unary("trilu-by-where", "float", "2,3,4", "Trilu<upper=0>(x, k)", "int64 k = {1}"),
+    htp("trilu-by-where", "(bool[4,3] x, int64 k) => (bool[4,3] y) { y = Trilu(x, k) }", id="bool"),
+]
+test_rule = rule_tests(CASES)
+
+
+@drawn(8)
+def test_one_hot_with_a_fed_depth(dice):
+    indices, depth = dice.integers(dice.numbers(1, 3, dice.number(1, 2)), -6, 6), np.array(dice.number(1, 5))
+    model, feed = one_node("OneHot", [indices, Static(depth), Fixed([2, 5], "float32")], axis=dice.pick(0, 1, -1))
+    check("one-hot-by-comparison", model, feed)

@@ -1,0 +1,68 @@
+import numpy as np
+from dice import Fixed, check, drawn, one_node
+from harness import Case, assert_same_outputs, frozen, parse, rewrite, rule_tests, runner
+from models.htp import unary
+from models.integers import typed
+
+PRODUCT = "(float[B,T] x) => (float[B,T] y) <int64 axis = {1}> { y = CumProd(x, axis) }"
+RTX = {"target": "trt-rtx"}
+TOP = {"scopes": ["top"]}
+
+CASES = [
+    Case("cumprod-by-doubling", PRODUCT, frozen(x=[[1, 2, 3]]), opset=26, builds=["top"]),
+    typed("reduce-bool-as-integer", "bool", "(T[B,4] x) => (T[1,1] y) { y = ReduceMin(x) }", opset=20, builds=["top"]),
+    Case(
+        "drop-noop-reduction",
+        "(float x) => (float y) { y = ReduceL1(x) }",
+        "(float[1] x) => (float[1] y) { y = ReduceL1(x) }",
+        id="scalar",
+        **TOP,
+    ),
+    Case(
+        "drop-noop-reduction",
+        "(float[B,4] x) => (float[B,4] y) { y = ReduceSum<noop_with_empty_axes=1>(x) }",
+        RTX,
+        target="trt8.6",
+        opset=17,
+        **TOP,
+    ),
+    Case(
+        "shift-log-sum-exp",
+        "(float[B,4] x) => (float[B] y) { y = ReduceLogSumExp<axes=[1], keepdims=0>(x) }",
+        RTX,
+        target="trt10.3",
+        opset=17,
+    ),
+    unary("plain-cumsum", "float", "3,4", "CumSum<exclusive=1,reverse=1>(x, a)", "int64 a = {-1}"),
+]
+test_rule = rule_tests(CASES)
+
+
+@drawn(10)
+def test_cumprod(dice):
+    x = dice.integers(dice.numbers(1, 9, dice.number(1, 3)), -2, 2).astype(dice.pick("float32", "int32"))
+    axis, attributes = dice.number(-x.ndim, x.ndim - 1), {"exclusive": dice.number(0, 1), "reverse": dice.number(0, 1)}
+    check("cumprod-by-doubling", *one_node("CumProd", [x, Fixed(axis)], opset=26, **attributes), reference=True)
+
+
+@drawn(15)
+def test_log_sum_exp_survives_large_and_infinite_inputs(dice):
+    axes = {dice.number(0, 2) for _ in range(dice.number(0, 3))}
+    keepdims = dice.number(0, 1)
+    setting = f"axes={sorted(axes)}, " if axes else ""
+    dims = ",".join("?" * (3 if keepdims else 3 - len(axes or "all")))
+    result = f"float[{dims}]" if dims else "float"
+    model = parse(f"(float[B,2,3] x) => ({result} y) {{ y = ReduceLogSumExp<{setting}keepdims={keepdims}>(x) }}", 17)
+    x = np.random.default_rng(0).normal(0, 500, (2, 2, 3)).astype(np.float32)
+    x[0] = -np.inf
+    fixed = rewrite(model, "trt10.3")
+    assert "ReduceLogSumExp" not in fixed.operators
+    expected = np.logaddexp.reduce(x, tuple(axes) or (0, 1, 2), keepdims=bool(keepdims))  # ONNX Runtime errs on -inf
+    np.testing.assert_allclose(runner(fixed.model)({"x": x})[0], expected, rtol=1e-6)
+
+
+def test_norm_keeps_its_axes_where_the_opset_stays():
+    model = parse("(float[B,4] x) => (float[B,1] y) <int64[1] axes={1}> { y = ReduceL2(x, axes) }")
+    fixed = rewrite(model, "trt8.6", disable=("lower-opset",))
+    assert "reduce-through-sum" in fixed.rules
+    assert_same_outputs(model, fixed.model, [{"x": np.arange(8, dtype=np.float32).reshape(2, 4)}])
