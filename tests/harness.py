@@ -59,6 +59,11 @@ class Case:
         return dataclasses.replace(self, **{"text": miss} if isinstance(miss, str) else miss)
 
 
+def fixed_in(later, target, rule, text, **fields):
+    """A case for an older `target`, whose near miss is a `later` one that takes the node."""
+    return Case(rule, text, {"target": later}, target=target, **{"opset": 17, "builds": ["top"], **fields})
+
+
 def frozen(**values):
     """The near miss of a rule that takes every node of an operator that no target has: the node is folded instead."""
     return {"options": {"freeze": values}}

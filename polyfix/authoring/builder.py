@@ -21,6 +21,7 @@ from polyfix.ir.schemas import Signature
 INT64 = ir.DataType.INT64
 # Until this opset, operators such as Min, Less and Relu were still gaining the integer types.
 _INTEGER_OPSET = 14
+_NUMBER_ATTRIBUTES = {"value_int": "int64", "value_ints": "int64", "value_float": "float32", "value_floats": "float32"}
 
 
 class Decline(Exception):
@@ -89,6 +90,8 @@ class Builder:
         values = [self._input(signature, given, index) for index in range(len(given))]
         if signature is not None and not domain and self.work.opset < _INTEGER_OPSET:
             self._check_types(op_type, signature, values)
+        if op_type == "Conv" and not domain and settings.get("kernel_shape") is None:
+            attributes += self._kernel_shape(values[1])
         results = self.add(ir.Node(domain, op_type, values, attributes, num_outputs=outputs or 1))
         return results if outputs else results[0]
 
@@ -100,7 +103,15 @@ class Builder:
                 if (later := schemas.signature("", op_type, opset)) is not None and _takes(later, index, dtype):
                     raise NeedsOpset(f"{op_type} on {dtype.name}", opset)
 
+    def _kernel_shape(self, weights: ir.Value | None) -> list[ir.Attr]:
+        """ONNX lets a Conv leave it out, and some parsers then read uninitialized memory."""
+        kernel = (self.tensor(weights).fact.shape or ())[2:]
+        sizes = [size for size in kernel if isinstance(size, int)]
+        return [ir.AttrInt64s("kernel_shape", sizes)] if sizes and len(sizes) == len(kernel) else []
+
     def add(self, node: ir.Node) -> list[Tensor]:
+        for inner in graphs.walk([node]):
+            _spell_plainly(inner)
         self.nodes.append(node)
         return [Tensor(value, self) for value in node.outputs]
 
@@ -205,6 +216,18 @@ class Builder:
         for old, new in zip(node.outputs, made.outputs, strict=True):
             new.name = "" if old.name == "" else None
         return results
+
+
+def _spell_plainly(node: ir.Node) -> None:
+    """Of ONNX's ways to write a Constant and an absent input, keep to the one that every parser reads."""
+    if graphs.operator(node) == "Constant":
+        for name in _NUMBER_ATTRIBUTES.keys() & node.attributes.keys():
+            if not node.attributes[name].is_ref():
+                array = np.array(node.attributes.pop(name).value, _NUMBER_ATTRIBUTES[name])
+                node.attributes.add(ir.AttrTensor("value", ir.Tensor(array)))
+    elif not node.domain and node.op_type != "Loop":  # a Loop must list its trip count and condition
+        while node.inputs and node.inputs[-1] is None:
+            node.resize_inputs(len(node.inputs) - 1)
 
 
 def _takes(signature: Signature, index: int, dtype: ir.DataType) -> bool:

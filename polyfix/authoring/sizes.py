@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from polyfix.authoring.tensor import Emitter, Tensor
 from polyfix.facts import Dim, Sym, symbolic
+from polyfix.forms.shapes import MOST_AXES
 
 
 def size_vector(op: Emitter, dim: Dim) -> Tensor:
@@ -34,6 +35,8 @@ def _read_off(op: Emitter, terms: symbolic.Terms) -> Tensor | None:
     """From a tensor at hand that has this size, or that holds it."""
     for value in op.at_hand():
         fact = op.facts[value]
+        if len(fact.shape or ()) > MOST_AXES:  # reading its shape would keep it in the model
+            continue
         for axis, dim in enumerate(fact.shape or ()):
             if isinstance(dim, Sym) and dim.terms == terms:
                 return _axis_size(op, value, axis)

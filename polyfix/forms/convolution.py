@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from polyfix.facts import Dim, NodeView
+from polyfix.facts import Dim, NodeView, symbolic
 from polyfix.forms.form import form
 
 
@@ -68,6 +68,22 @@ def output_padding_with_auto_pad(node: NodeView) -> bool:
     """ConvTranspose with both `output_padding` and `auto_pad`."""
     is_padded = any(node.attr("output_padding") or ())
     return is_padded and node.attr("auto_pad") != "NOTSET" and not node.attr("output_shape")
+
+
+@form("ConvTranspose")
+def computed_bias_before_padding(node: NodeView) -> bool:
+    """ConvTranspose whose bias is no initializer, and whose result reaches past what the kernel covers."""
+    if node.input(2) is None or node.is_initializer(2) or node.attr("auto_pad") != "NOTSET":
+        return False
+    extra = node.attr("output_padding") or [0] * (node[1].rank - 2)
+    ends = implied_padding(node) if node.attr("output_shape") else (node.attr("pads") or [0] * 2 * len(extra))
+    return any(symbolic.less(end, more) for end, more in zip(ends[-len(extra) :], extra, strict=True))
+
+
+@form("Conv", "ConvTranspose")
+def dynamic_channels(node: NodeView) -> bool:
+    """A convolution whose input has no static number of channels."""
+    return not isinstance(node[0].dims[1], int) and node[1].size is not None
 
 
 @form("Add", "Sub")

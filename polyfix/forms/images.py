@@ -22,12 +22,14 @@ def resize_mode(node: NodeView) -> str | None:
 
 @form("Resize")
 def resize_coordinates(node: NodeView) -> str | None:
-    """Resize that crops, has `half_pixel_symmetric`, or has `tf_half_pixel_for_nn` with other than the default
-    rounding.
+    """Resize that crops, has `half_pixel_symmetric`, or has `tf_half_pixel_for_nn` with `sizes` or with other than
+    the default rounding.
     """
     coordinates = node.attr("coordinate_transformation_mode")
     if coordinates == "tf_half_pixel_for_nn" and node.attr("nearest_mode") != "round_prefer_floor":
         return f"It rounds by `{node.attr('nearest_mode')}`."
+    if coordinates == "tf_half_pixel_for_nn" and (sizes := node.input("sizes")) is not None and sizes.size != 0:
+        return "It has `sizes`."
     is_refused = coordinates in ("half_pixel_symmetric", "tf_crop_and_resize")
     return f"Its coordinates are `{coordinates}`." if is_refused else None
 
@@ -49,6 +51,16 @@ def resize_outer_axes(node: NodeView) -> bool:
 def resize_axes(node: NodeView) -> bool:
     """Resize with `axes`."""
     return node.attr("axes") is not None
+
+
+@form("Resize")
+def resize_axes_unfilled(node: NodeView) -> bool:
+    """Resize with `axes`, and with computed `scales` or with constant `sizes` on a dynamic shape."""
+    if node.attr("axes") is None:
+        return False
+    if node.input("sizes") is None:
+        return not node.is_initializer("scales")
+    return node.is_initializer("sizes") and (node.facts.has_dynamic_inputs or node[0].size is None)
 
 
 @form("Resize")

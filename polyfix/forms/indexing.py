@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import onnx_ir as ir
 
 from polyfix.facts import NodeView
@@ -107,10 +109,53 @@ def trilu_default(node: NodeView) -> bool:
     return "upper" not in node.node.attributes
 
 
+@form("Trilu")
+def trilu_rank(node: NodeView) -> bool:
+    """Trilu of more than three axes."""
+    return node[0].rank > 3
+
+
+@form("Trilu")
+def trilu_of_infinity(node: NodeView) -> bool:
+    """Trilu of floats among which the graph puts an infinity or NaN, as in a causal mask."""
+    if (data := node.input_value(0)) is None or node[0].dtype is None or not node[0].dtype.is_floating_point():
+        return False
+    values = range_of(data, node.facts)
+    return values.nan or values.size == math.inf
+
+
+@form("ReverseSequence")
+def reverse_dynamic_batch(node: NodeView) -> bool:
+    """ReverseSequence of a dynamic batch."""
+    return not isinstance(node[0].dims[node.attr("batch_axis")], int) and node[1].size is None
+
+
+@form("ScatterElements")
+def scatter_past_axis(node: NodeView) -> bool:
+    """ScatterElements without a reduction that has more updates along its axis than the data has places."""
+    places, updates = (node[at].dims[node.attr("axis")] for at in (0, 1))
+    return _reduction(node) is None and isinstance(places, int) and isinstance(updates, int) and updates > places
+
+
 @form("Pad")
 def pad_wrap(node: NodeView) -> bool:
     """Pad in the mode `wrap`."""
     return node.attr("mode") == "wrap"
+
+
+@form("Pad")
+def negative_pad(node: NodeView) -> bool:
+    """Pad with a constant amount that is negative."""
+    return min(node.ints("pads") or [0]) < 0
+
+
+@form("Pad")
+def cut_and_copy(node: NodeView) -> bool:
+    """Pad in the mode `wrap` or `reflect` that cuts one end of an axis and extends the other."""
+    if node.attr("mode") not in ("wrap", "reflect"):
+        return False
+    pads = node.ints("pads") or []
+    return any(before * after < 0 for before, after in zip(pads, pads[len(pads) // 2 :], strict=False))
 
 
 @form("Pad")

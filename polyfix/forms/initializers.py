@@ -14,6 +14,7 @@ _SETTINGS = {
     "Dropout": ("training_mode",),
     "OneHot": ("depth",),
     "STFT": ("frame_step", "window", "frame_length"),
+    "TopK": ("K",),
 }
 
 

@@ -50,6 +50,15 @@ def loop_counter_absent(node: NodeView) -> bool:
 
 
 @form("Loop")
+def scalar_loop_counter(node: NodeView) -> bool:
+    """A Loop with a trip count whose body takes the iteration number for a scalar."""
+    number = node.attr("body").inputs[0]
+    if not has_trip_count(node) or len(number.shape or ()):
+        return False
+    return number.is_graph_output() or any(use.node.op_type != "Reshape" or use.idx for use in number.uses())
+
+
+@form("Loop")
 def scan_output_unbounded(node: NodeView) -> bool:
     """A Loop with scan outputs and no trip count."""
     return bool(scan_outputs(node)) and not has_trip_count(node)

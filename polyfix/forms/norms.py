@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import onnx_ir as ir
+
 from polyfix.facts import NodeView
 from polyfix.facts.view import normal_axis
 from polyfix.forms.form import form
@@ -23,6 +25,13 @@ def group_norm_rank(node: NodeView) -> bool:
 def layer_norm_outputs(node: NodeView) -> bool:
     """LayerNormalization that also gives the mean or the inverse deviation."""
     return len(node.node.outputs) > 1
+
+
+@form("InstanceNormalization")
+def instance_norm_form(node: NodeView) -> bool:
+    """InstanceNormalization on more than five axes, or whose scale and bias are not initializers of FLOAT."""
+    is_stored = node.is_initializer(1) and node.is_initializer(2) and node[1].dtype != ir.DataType.FLOAT16
+    return not is_stored or node[0].rank > 5
 
 
 @form("BatchNormalization")

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 
-from polyfix.facts import NodeView, symbolic
+from polyfix.facts import Dim, NodeView, symbolic
 from polyfix.forms.form import form
 from polyfix.forms.quantization import is_dequantized
+from polyfix.forms.volumes import at_largest
 
 _POOLS = ("AveragePool", "LpPool", "MaxPool")
 
@@ -36,6 +37,26 @@ def pool_window(node: NodeView) -> bool:
     """A pooling window of one or two axes that holds 100,000 elements or more."""
     kernel = node.attr("kernel_shape")
     return len(kernel) < 3 and math.prod(kernel) >= 100_000
+
+
+def spare_room(node: NodeView) -> list[Dim]:
+    """For each spatial axis, by how much the padded input is longer than the window."""
+    kernel = node.attr("kernel_shape")
+    pads, dilations = node.attr("pads") or [0] * 2 * len(kernel), node.attr("dilations") or [1] * len(kernel)
+    axes = zip(node[0].dims[2:], kernel, dilations, pads, pads[len(kernel) :], strict=False)
+    return [size + before + after - (length - 1) * step - 1 for size, length, step, before, after in axes]
+
+
+@form(*_POOLS, sees_profile=True)
+def window_past_input(node: NodeView) -> bool:
+    """A pooling window that is larger than its padded input."""
+    return not node.attr("auto_pad").startswith("SAME") and any(symbolic.less(room, 0) for room in spare_room(node))
+
+
+@form("AveragePool", sees_profile=True)
+def pool_of_large_batch(node: NodeView) -> bool:
+    """AveragePool of a batch that reaches 65,536."""
+    return at_largest(node[0].dims[0], node.facts) >= 2**16
 
 
 @form("AveragePool")

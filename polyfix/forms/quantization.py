@@ -123,7 +123,33 @@ def quantized_table(node: NodeView) -> bool:
     return bool(uses) and all(use.node.op_type == "DequantizeLinear" and use.idx == 0 for use in uses)
 
 
+def _readers(node: NodeView, *operators: str, at: int | None = None) -> list[NodeView]:
+    uses = node.node.outputs[0].uses()
+    return [NodeView(user, node.facts) for user, index in uses if user.op_type in operators and at in (None, index)]
+
+
+def _is_before_swish(layer: NodeView) -> bool:
+    for node in (layer, *_readers(layer, "BatchNormalization", at=0)):
+        gated = {product.node for gate in _readers(node, "Sigmoid") for product in _readers(gate, "Mul")}
+        if any(product.node in gated for product in _readers(node, "Mul")):
+            return True
+    return False
+
+
+@form(*_BOTH)
+def weights_without_kernel(node: NodeView) -> bool:
+    """Quantized weights of a ConvTranspose with several scales, or of a depthwise Conv ahead of x * Sigmoid(x)."""
+    for weights in _readers(node, "DequantizeLinear", at=0) if node.operator == "QuantizeLinear" else [node]:
+        if weights[1].size != 1 and _readers(weights, "ConvTranspose", at=1):
+            return True
+        layers = _readers(weights, "Conv", at=1)
+        if any(layer.attr("group") > 1 and node[0].dims[1] == 1 and _is_before_swish(layer) for layer in layers):
+            return True
+    return False
+
+
 QUANTIZATION_FORMS = (
+    weights_without_kernel,
     asymmetric_quantization,
     unsigned_quantization,
     quantization_type,

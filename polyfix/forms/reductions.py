@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import onnx_ir as ir
+
 from polyfix.facts import NodeView, symbolic
+from polyfix.facts.ranges import range_of
+from polyfix.facts.view import normal_axis
 from polyfix.forms.form import form
 from polyfix.ir.traits import REDUCTIONS
 
@@ -70,3 +74,41 @@ def float_log_sum_exp(node: NodeView) -> bool:
 def cumsum_mode(node: NodeView) -> bool:
     """CumSum that is exclusive or reversed."""
     return bool(node.attr("exclusive") or node.attr("reverse"))
+
+
+@form("ReduceLogSumExp", sees_profile=True)
+def long_half_sum(node: NodeView) -> bool:
+    """ReduceLogSumExp of FP16 over what can be more than 65,504 elements."""
+    if node[0].dtype != ir.DataType.FLOAT16:
+        return False
+    dims = node[0].dims
+    return symbolic.bounds(symbolic.product(dims[axis] for axis in node.ints("axes") or range(len(dims))))[1] > 65_504
+
+
+@form("LogSoftmax")
+def log_softmax_of_wide_gap(node: NodeView) -> bool:
+    """LogSoftmax whose scores can lie so far apart that a probability underflows."""
+    if (scores := node.input_value(0)) is None:
+        return False
+    values = range_of(scores, node.facts)
+    return not values.hi - values.lo < (5 if node[0].dtype == ir.DataType.FLOAT16 else 64)
+
+
+def cumsum_settings(node: NodeView) -> tuple[bool, int]:
+    """Whether it is exclusive or reversed, and its axis."""
+    (axis,) = node.ints("axis") or [0]
+    return bool(cumsum_mode.test(node)), normal_axis(axis, node[0].rank)
+
+
+def cumsum_twins(node: NodeView) -> list[NodeView]:
+    """The other CumSums of the same tensor."""
+    uses = () if (data := node.input_value(0)) is None else data.uses()
+    others = (user for user, at in uses if user.op_type == "CumSum" and not at)
+    return [NodeView(user, node.facts) for user in others if user is not node.node]
+
+
+@form("CumSum")
+def second_cumsum(node: NodeView) -> bool:
+    """A second CumSum of one tensor, along another axis or in another mode."""
+    is_special, axis = cumsum_settings(node)
+    return any(is_special or cumsum_settings(twin) < (False, axis) for twin in cumsum_twins(node))

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import shlex
 
-from polyfix.facts import NodeView
+from polyfix.facts import NodeView, symbolic
 from polyfix.forms.form import ANY, Finding, form
 from polyfix.ir.traits import POINTWISE
 
 MAX_RANK = 5
+MOST_AXES = 8  # that any target has
 _POINTWISE_AT_FIVE = {"Exp", "Gelu", "LeakyRelu", "Reciprocal", "Relu", "Sigmoid", "ThresholdedRelu"}
 _OTHERS_AT_FOUR = """
     And ArgMax ArgMin Cast CumSum Gather LayerNormalization LogSoftmax LpNormalization Max Min Neg Not Or
@@ -43,10 +44,23 @@ def slice_without_axes(node: NodeView) -> bool:
     return node.input("starts") is not None and node.input("axes") is None and node[1].size not in (None, node[0].rank)
 
 
-@form(*["Expand", "Gather", "GatherND", "OneHot", "Reshape", "Transpose", "Unsqueeze"])
+@form("Reshape", sees_profile=True)
+def wildcard_beside_zero(node: NodeView) -> bool:
+    """Reshape whose -1 stands for a fixed size, beside an axis that the data or the profile can leave empty."""
+    dims, wanted = node.outputs[0].dims, node.formulas("shape") or []
+    if -1 not in wanted or not isinstance(dims[wanted.index(-1)], int):
+        return False
+    can_be_empty = [dim for dim in dims if symbolic.bounds(dim)[0] <= 0]
+    return any(all(a.op == "?" or a.hi < symbolic.MAX_INPUT_DIM for a in symbolic.roots(dim)) for dim in can_be_empty)
+
+
+@form(ANY)
 def rank_too_high(node: NodeView) -> bool:
     """A tensor of more than 8 axes."""
-    return len(node.facts[node.node.outputs[0]].shape or ()) > 8
+    for fact in (*node.inputs, *node.outputs):
+        if fact is not None and fact.shape is not None and len(fact.shape) > MOST_AXES:
+            return True
+    return False
 
 
 @form(ANY)

@@ -138,8 +138,13 @@ def int8_constant(node: NodeView) -> bool:
 @form(ANY)
 def int8_arithmetic(node: NodeView) -> bool:
     """Arithmetic on INT8."""
-    is_activation = node.operator == "Clip" and node.is_initializer(1)
-    return _has(node, _INT8) and not is_activation
+    return _has(node, _INT8) and not int8_clip.test(node)
+
+
+@form("Clip")
+def int8_clip(node: NodeView) -> bool:
+    """Clip of INT8 with a constant bound."""
+    return node.operator == "Clip" and node[0].dtype is _INT8 and node.is_initializer(1)
 
 
 @form(ANY)
@@ -192,6 +197,25 @@ def integer_exponent(node: NodeView) -> bool:
 def half_data(node: NodeView) -> bool:
     """16-bit float data for this operator."""
     return node[0].dtype in HALVES
+
+
+@form("BatchNormalization", "GRU", "Gemm", "IsInf", "LSTM", "Pow", "RNN")
+def half_beside_float(node: NodeView) -> bool:
+    """16-bit float data where the parser brings in an FP32 constant, or Pow of two float types."""
+    if node.operator == "Pow":
+        return node[0].dtype != node[1].dtype and {node[0].dtype, node[1].dtype} <= {T.FLOAT, *HALVES}
+    if node[0].dtype not in HALVES:
+        return False
+    match node.operator:
+        case "BatchNormalization":
+            return not all(map(node.is_initializer, range(1, 5)))
+        case "Gemm":
+            return node.attr("alpha") != 1 or (node.attr("beta") != 1 and node.input(2) is not None)
+        case "IsInf":
+            return not (node.attr("detect_negative") and node.attr("detect_positive"))
+    states = ("initial_h", "initial_c") if node.operator == "LSTM" else ("initial_h",)
+    lacks_state = any(node.input(name) is None for name in states)
+    return node.operator == "GRU" or lacks_state or node.input("sequence_lens") is not None
 
 
 @form("Mean")

@@ -27,6 +27,7 @@ class Bounds:
     lo: Shape
     hi: Shape
     of_content: bool = False
+    is_reached: bool = True  # whether one run can have `hi` here and at all other inputs, as with a single profile
 
 
 def find_input(graph: ir.Graph, name: str, asked_by: str) -> ir.Value:
@@ -90,7 +91,7 @@ def hull(profiles: Sequence[Profile], graph: ir.Graph) -> dict[str, Bounds]:
             shapes = [shape for profile in profiles for shape in profile[value.name]]
             columns = list(zip(*shapes, strict=True))
             bounds[value.name] = Bounds(
-                tuple(map(min, columns)), tuple(map(max, columns)), gives_content(value, shapes)
+                tuple(map(min, columns)), tuple(map(max, columns)), gives_content(value, shapes), len(profiles) == 1
             )
     return bounds
 

@@ -11,11 +11,13 @@ from polyfix.authoring import Builder, Change, Decline, Tensor, Workspace, limit
 from polyfix.facts import NodeView, Unknown
 from polyfix.forms.images import grid_sample_mode_name
 from polyfix.forms.quantization import INT4_OPSET
+from polyfix.forms.spelling import axes_input
 from polyfix.ir import graphs
 from polyfix.rules.control.functions import inlined
 from polyfix.rules.support.restating import differs, restate
 
 _BICUBIC_OPSET = 19
+_ATTRIBUTE_OPSET = 17
 
 
 @model_pass(error="TensorRT supports ONNX graphs generated with at least opset 7")
@@ -52,6 +54,14 @@ def name_mode_bicubic(work: Workspace, *, wanted_opset: int) -> Iterator[Change]
         return
     if any(node.op_type == "GridSample" and node.attributes.get_string("mode") == "cubic" for node in _nodes(work)):
         yield from move_to(work, _BICUBIC_OPSET)
+
+
+@model_pass(helps=axes_input, needs=limited_by(axes_input))
+def axes_as_attributes(work: Workspace) -> Iterator[Change]:
+    """Moves a model down to opset 17, where Pad has no `axes` and most reductions take theirs as an attribute."""
+    views = (NodeView(node, work.facts) for node in _nodes(work) if node.op_type in axes_input.operators)
+    if work.opset > _ATTRIBUTE_OPSET and any(map(axes_input.test, views)):
+        yield from move_to(work, _ATTRIBUTE_OPSET)
 
 
 def _nodes(work: Workspace) -> Iterator[ir.Node]:

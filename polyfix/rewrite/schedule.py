@@ -41,7 +41,8 @@ NODE_RULES = (
     *("blend-finite-where", "where-to-arithmetic", "remove-nan-guard"),
     # A cheap or exact special case goes ahead of the general rule.
     *("low-bits-by-mod", "modular-product-in-parts", "fuse-norm", "transpose-by-gather", "count-range-in-integers"),
-    *("drop-pool-indices", "ceil-mode-as-pads", "explicit-pads"),
+    *("cumsum-of-transposed", "decompose-layer-norm"),
+    *("drop-pool-indices", "shrink-pool-window", "ceil-mode-as-pads", "explicit-pads"),
     *("omit-grid-sample-mode", "resize-int64-as-int32"),
     *("make-initializer", "compute-size-on-device", "compute-in-float", "clamp-open-bounds", "move-as-float"),
     # If: drop it, else make its branches agree.
@@ -53,7 +54,7 @@ NODE_RULES = (
     # More general and more costly than another rule for the same node.
     *("one-hot-by-comparison", "stft-by-matmul", "average-pool-by-conv", "merge-norm-axes", "arg-max-of-row"),
     *("where-by-gather", "guard-masked-rows", "cast-by-detour", "compare-with-overflow", "booleans-by-logic"),
-    *("name-slice-axes", "assume-window-inside", "resize-all-axes"),
+    *("name-slice-axes", "assume-window-inside", "resize-all-axes", "top-k-at-most", "wrap-pad-by-gather"),
     *("return-optional-with-flag", "return-branches-flat", "trim-scan-outputs"),
     *("gather-from-stack", "gather-repeats", "map-in-loop"),
     # A node is split into lower ranks only once nothing else is wrong with it.
@@ -74,6 +75,7 @@ SETTLED_PASSES = (
     "raise-opset",
     "narrow-int64-ports",
     "name-mode-bicubic",
+    "axes-as-attributes",
 )
 # If nodes are still refused after all that, each of these groups joins the rules in turn, and it starts over. So a
 # pattern that ends at a later node gets its chance first, and a plugin serves only what no rewrite does.

@@ -2,7 +2,7 @@ import onnx
 import onnx_ir as ir
 import pytest
 from dice import check, drawn
-from harness import Case, assert_same_outputs, parse, prepare, rule_tests, sample_feeds
+from harness import Case, assert_same_outputs, fixed_in, parse, prepare, rule_tests, sample_feeds
 from models.htp import unary
 
 from polyfix.passes.opsets import move_to
@@ -13,13 +13,9 @@ X = "(float[B,2,4,4] x) => (float[?,?,?,?] y)"
 
 CASES = [
     Case("name-mode-bicubic", GRID.replace("linear", "cubic"), GRID, target="trt10.3", opset=20, **TOP),
-    Case(
-        "lower-opset",
-        f"{X} <int64[1] a = {{2}}> {{ y = ReduceMean(x, a) }}",
-        {"target": "trt10.0"},
-        target="trt8.6",
-        opset=20,
-        builds=["top"],
+    fixed_in("trt10.0", "trt8.6", "lower-opset", f"{X} {{ y = ReduceMean(x) }}", opset=20),
+    fixed_in(
+        "trt10.0", "trt8.6", "axes-as-attributes", f"{X} <int64[1] a = {{2}}> {{ y = ReduceMean(x, a) }}", opset=20
     ),
     Case(
         "raise-opset",

@@ -9,13 +9,20 @@ import onnx_ir as ir
 
 from polyfix.authoring import Builder, Change, NeedsOpset, Tensor, Workspace, model_pass
 from polyfix.facts import NodeView
-from polyfix.forms.types import cast_of_quantized_type, int8_arithmetic, int8_constant, missing_type, uint8_inside
+from polyfix.forms.types import (
+    cast_of_quantized_type,
+    int8_arithmetic,
+    int8_clip,
+    int8_constant,
+    missing_type,
+    uint8_inside,
+)
 from polyfix.ir.traits import CASTS, TYPE_BLIND
 from polyfix.passes.types.groups import Group, carry, holds_containers, linked_groups
 from polyfix.rules.support.blocks import integer_ends, wrapped
 
 T = ir.DataType
-_FORMS = (missing_type, cast_of_quantized_type, uint8_inside, int8_constant, int8_arithmetic)
+_FORMS = (missing_type, cast_of_quantized_type, uint8_inside, int8_constant, int8_arithmetic, int8_clip)
 _CARRIERS = dict.fromkeys((T.INT2, T.UINT2, T.INT4, T.UINT4, T.INT8, T.UINT8, T.INT16, T.UINT16), T.INT32) | {
     T.UINT32: T.INT64,
     T.UINT64: T.INT64,

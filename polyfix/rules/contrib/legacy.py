@@ -16,13 +16,15 @@ _GRID_MODES_OPSET = 20
     *(f"com.microsoft::{name}" for name in ("GatherND", "GridSample", "Trilu")),
     cures=missing_operator,
 )
-def adopt_standard_operator(op: Site, *inputs: Tensor) -> list[Tensor]:
+def adopt_standard_operator(op: Site, *inputs: Tensor) -> list[Tensor] | None:
     """Replaces ONNX Runtime's forerunner of a standard operator by that operator, in an opset that has it.
 
     Its optimizer writes LayerNormalization into models of any opset.
     """
     name, settings = op.node.op_type, {key: op.view.attr(key) for key in op.node.attributes}
     if name == "LayerNormalization":
+        if op.view.signature is not None:
+            return None  # it is the standard one, and the target lacks it
         op.require(inputs[0].dtype == inputs[1].dtype, "its data and its scale differ in type")
     elif name == "GatherND":
         inputs = inputs[0], inputs[1].cast(ir.DataType.INT64)

@@ -13,7 +13,15 @@ from polyfix.facts import Fact, NodeView, Unknown
 from polyfix.facts.standard import standalone
 from polyfix.forms.attention import rotary_form
 from polyfix.forms.form import ANY
-from polyfix.forms.operators import attribute_too_new, local_function, missing_operator, window_or_crd_mode
+from polyfix.forms.operators import (
+    attribute_too_new,
+    call_without_input,
+    function_input_hidden,
+    function_name_taken,
+    local_function,
+    missing_operator,
+    window_or_crd_mode,
+)
 from polyfix.ir import graphs, schemas
 from polyfix.rules.layers.attention import ATTENTION_FORMS
 from polyfix.rules.support.restating import differs, restate
@@ -22,7 +30,7 @@ from polyfix.rules.support.restating import differs, restate
 _UNFIT = ("Bernoulli", "GroupedMatMul")
 
 
-@rule(CALL, helps=local_function, before_bodies=True)
+@rule(CALL, helps=[local_function, call_without_input, function_name_taken, function_input_hidden], before_bodies=True)
 def inline_function(op: Site) -> dict[ir.Value, Tensor] | None:
     """Replaces a call of a local function by its body, where the body needs a fix or the target has no functions.
 

@@ -19,6 +19,7 @@ from polyfix.forms.loops import (
     loop_condition_absent,
     loop_counter_absent,
     loop_sizes_vary,
+    scalar_loop_counter,
     scan_negative_axis,
     scan_output_after_exit,
     scan_output_unbounded,
@@ -134,6 +135,12 @@ def _counted(op: Site, trips: Tensor | None, body: ir.Graph, *, scans: bool = Tr
 def carry_iteration_number(op: Site, trips: Tensor | None, *, body: ir.Graph) -> list[Tensor]:
     """Counts the iterations in a carried value."""
     return _counted(op, trips, body)[1]
+
+
+@rule("Loop", cures=scalar_loop_counter)
+def reshape_iteration_number(op: Site, trips: Tensor, *, body: ir.Graph) -> list[Tensor]:
+    """Reshapes the iteration number to a scalar, which it is already in all but one parser."""
+    return loop(op, trips, state_of(op), lambda number, *rest: op.inline(body, op.Reshape(number, []), *rest))
 
 
 @rule("Loop", cures=scan_output_after_exit)

@@ -14,6 +14,7 @@ from polyfix.forms.types import (
     cast_of_quantized_type,
     double_precision,
     grid_of_other_type,
+    half_beside_float,
     half_data,
     missing_type,
     uint8_cast,
@@ -33,7 +34,7 @@ def name_cast_type(op: Site, x: Tensor, like: Tensor) -> Tensor:
     return op.Cast(x, to=like.dtype, **{name: op.view.attr(name) for name in op.node.attributes})
 
 
-@rule(ANY, cures=[half_data, bfloat16_data, grid_of_other_type])
+@rule(ANY, cures=[half_data, half_beside_float, bfloat16_data, grid_of_other_type])
 def compute_in_float(op: Site, *inputs: Tensor | None) -> list[Tensor | None]:
     """Runs an operator in FLOAT, and rounds its results to the 16-bit type that they had."""
     wide = [x.cast(T.FLOAT) if x is not None and x.dtype in (T.FLOAT16, T.BFLOAT16) else x for x in inputs]

@@ -10,7 +10,14 @@ import onnx_ir as ir
 from polyfix.authoring import Grade, Need, Site, Tensor, rule
 from polyfix.facts import Dim
 from polyfix.facts.view import normal_axis
-from polyfix.forms.images import resize_axes, resize_beyond_sizes, resize_coordinates, resize_mode, resize_outer_axes
+from polyfix.forms.images import (
+    resize_axes,
+    resize_axes_unfilled,
+    resize_beyond_sizes,
+    resize_coordinates,
+    resize_mode,
+    resize_outer_axes,
+)
 from polyfix.forms.types import bool_data, integer_data
 from polyfix.rules.support.blocks import FLOAT, INT64, gather_windows, is_inside, positions, unsqueeze, widened
 from polyfix.rules.support.interpolation import cubic_weight
@@ -146,7 +153,7 @@ def _taps(op: Site, axis: _Axis, source: Tensor, size: Dim) -> tuple[Tensor, Ten
     return index, weights / op.Where(op.Equal(total, 0), 1, total)
 
 
-@rule("Resize", cures=resize_axes)
+@rule("Resize", cures=[resize_axes, resize_axes_unfilled])
 def resize_all_axes(
     op: Site, x: Tensor, roi: Tensor, scales: Tensor, sizes: Tensor, *, axes: list[int]
 ) -> list[Tensor]:

@@ -17,12 +17,15 @@ from polyfix.forms.indexing import (
     one_hot_dynamic_depth,
     one_hot_index_form,
     one_hot_of_sizes,
+    reverse_dynamic_batch,
     trilu_default,
+    trilu_of_infinity,
+    trilu_rank,
 )
 from polyfix.forms.initializers import run_time_setting
 from polyfix.forms.operators import missing_operator
 from polyfix.forms.shapes import rank_above_five
-from polyfix.forms.types import int64_data
+from polyfix.forms.types import bool_data, int64_data
 from polyfix.rules.support.axes import sizes
 from polyfix.rules.support.blocks import INT64, clamp, cut, positions, reshape, within_budget
 
@@ -70,12 +73,13 @@ def state_trilu_upper(op: Site) -> list[Tensor]:
     return op.same(upper=1)
 
 
-@rule("Trilu", cures=missing_operator)
+@rule("Trilu", cures=[missing_operator, trilu_rank, trilu_of_infinity, bool_data])
 def trilu_by_where(op: Site, x: Tensor, k: Tensor | None, *, upper: int = 1) -> Tensor:
     """Keeps the elements where column - row is at least k, or at most k for the lower part."""
     offset = positions(op, x.shape[-1]) - positions(op, x.shape[-2], after=1)
     edge = 0 if k is None else reshape(op, k, [])
-    return op.Where(offset < edge if upper else offset > edge, op.const(0, x.dtype), x)
+    is_cut = offset < edge if upper else offset > edge
+    return x & ~is_cut if x.dtype == ir.DataType.BOOL else op.Where(is_cut, op.const(0, x.dtype), x)
 
 
 @rule("EyeLike", cures=[eye_like_dynamic, missing_operator])
@@ -96,3 +100,12 @@ def one_hot_by_comparison(op: Site, indices: Tensor, depth: Tensor, values: Tens
     if is_hot.fact.is_constant:  # the values may be sizes, among which TensorRT selects only as a vector
         return reshape(op, op.Gather(values, op.Reshape(is_hot.cast(INT64), [-1])), is_hot.shape)
     return op.Where(is_hot, cut(op, values, 1, 2), cut(op, values, 0, 1))
+
+
+@rule("ReverseSequence", cures=reverse_dynamic_batch)
+def reverse_by_gather(op: Site, x: Tensor, lengths: Tensor, *, time_axis: int) -> Tensor:
+    """Reads step t of each sequence from length - 1 - t, and from t where that is past its length."""
+    step = positions(op, x.shape[time_axis], after=x.rank - 1 - time_axis)
+    length = op.Reshape(lengths, [-1, *[1] * (x.rank - 2 + time_axis)])
+    source = op.Where(step < length, length - 1 - step, step)
+    return op.GatherElements(x, op.Expand(source, op.Shape(x)), axis=time_axis)

@@ -7,10 +7,19 @@ import numpy as np
 from polyfix.authoring import Site, Tensor, rule
 from polyfix.facts import symbolic
 from polyfix.facts.view import normal_axis
-from polyfix.forms.indexing import pad_form, pad_wrap
+from polyfix.forms.indexing import cut_and_copy, negative_pad, pad_form, pad_wrap
 from polyfix.forms.shapes import rank_above_five
 from polyfix.forms.types import bool_data, integer_data
-from polyfix.rules.support.blocks import cut, positions, reshape
+from polyfix.rules.support.blocks import crop, cut, positions, reshape
+
+
+@rule("Pad", cures=[negative_pad, cut_and_copy])
+def slice_before_pad(op: Site, x: Tensor, *, pads: list[int], axes: list[int] | None) -> Tensor | list[Tensor]:
+    """Cuts the negative amounts off with a Slice, and pads what is left by the others."""
+    along, taken = axes or range(len(pads) // 2), [max(-pad, 0) for pad in pads]
+    left = crop(op, x, along, taken[: len(along)], taken[len(along) :])
+    others = [None if value is None else op.tensor(value) for value in op.node.inputs[1:]]
+    return op.same(left, *others, pads=[max(pad, 0) for pad in pads]) if max(pads) > 0 else left
 
 
 @rule("Pad", cures=pad_wrap)

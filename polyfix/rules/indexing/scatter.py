@@ -16,6 +16,7 @@ from polyfix.forms.indexing import (
     scatter_beyond_sum,
     scatter_explicit_none,
     scatter_mean_or_narrow,
+    scatter_past_axis,
     scatter_reduction,
     tensor_scatter_cache,
     tensor_scatter_form,
@@ -50,6 +51,14 @@ _COMBINE_BOOL = {"add": "Or", "mul": "And", "max": "Or", "min": "And"}
 def drop_scatter_default(op: Site) -> list[Tensor]:
     """Drops `reduction="none"`, which is the default."""
     return op.same(reduction=None)
+
+
+@rule("ScatterElements", cures=scatter_past_axis)
+def scatter_into_longer_axis(op: Site, data: Tensor, indices: Tensor, updates: Tensor, *, axis: int) -> Tensor:
+    """Repeats the data along the axis until it is as long as the updates, and cuts the result back."""
+    size = data.static(axis)
+    longer = op.Gather(data, np.arange(indices.static(axis)) % size, axis=axis)
+    return cut(op, op.same(longer, op.Mod(indices, size), updates)[0], 0, size, axis)
 
 
 @rule("ScatterND", cures=_REDUCTIONS)

@@ -7,8 +7,10 @@ import numpy as np
 from polyfix.authoring import Site, Tensor, rule
 from polyfix.facts import symbolic
 from polyfix.forms.convolution import (
+    computed_bias_before_padding,
     conv_rank,
     convolved_input,
+    dynamic_channels,
     implied_padding,
     number_added_to_conv,
     output_padding_with_auto_pad,
@@ -51,15 +53,19 @@ def fold_conv_axis(op: Site, x: Tensor, w: Tensor, bias: Tensor | None) -> Tenso
 
 @rule("ConvTranspose", cures=[output_shape_uneven, output_shape_unreachable])
 def crop_to_output_shape(op: Site, x: Tensor, w: Tensor, bias: Tensor | None, *, auto_pad: str) -> Tensor:
-    """Turns `output_shape` into `pads`. Where they would be dynamic or negative, a Pad follows the whole result."""
+    """Turns `output_shape` into `pads`. Where they would be dynamic or negative, the whole result is cut or padded."""
     totals = implied_padding(op.view)
     before = [halves(symbolic.maximum(total, 0), auto_pad)[0] for total in totals]
     after = [total - start for total, start in zip(totals, before, strict=True)]
     if all(isinstance(total, int) and total >= 0 for total in totals):
         return op.same(output_shape=None, auto_pad=None, pads=[*before, *after])[0]
     (whole,) = op.same(x, w, output_shape=None, auto_pad=None, pads=None)
-    y = op.Pad(whole, pads=[0, 0, *(-pad for pad in before), 0, 0, *(-pad for pad in after)])
-    y = op.Reshape(y, [0, 0, *op.view.attr("output_shape")[-len(totals) :]])
+    wanted, missing = op.view.attr("output_shape")[-len(totals) :], [symbolic.maximum(-total, 0) for total in totals]
+    y = op.Pad(whole, pads=[*[0] * (x.rank + 2), *missing]) if any(count != 0 for count in missing) else whole
+    if any(symbolic.bounds(total)[1] > 0 for total in totals):
+        ends = [start + size for start, size in zip(before, wanted, strict=True)]
+        y = op.Slice(y, starts=before, ends=ends, axes=list(range(2, x.rank)))
+    y = op.Reshape(y, [0, 0, *wanted])
     return y if bias is None else y + unsqueeze(op, bias, after=len(totals))
 
 
@@ -73,6 +79,19 @@ def state_transposed_pads(op: Site, x: Tensor, w: Tensor, *, auto_pad: str, outp
     op.require(min(totals) >= 0, "runtimes disagree on a negative padding")
     before, after = zip(*(halves(total, auto_pad) for total in totals), strict=True)
     return op.same(auto_pad=None, pads=[*before, *after])
+
+
+@rule("ConvTranspose", cures=computed_bias_before_padding)
+def add_bias_afterwards(op: Site, x: Tensor, w: Tensor, bias: Tensor) -> Tensor:
+    """Adds the bias to the result, so that it also reaches the elements of `output_padding`."""
+    return op.same(x, w)[0] + unsqueeze(op, bias, after=w.rank - 2)
+
+
+@rule("Conv", "ConvTranspose", cures=dynamic_channels)
+def state_channel_count(op: Site, x: Tensor, w: Tensor, bias: Tensor | None, *, group: int) -> list[Tensor]:
+    """Reshapes the input to the number of channels that the weights demand, which it has in any valid run."""
+    channels = w.static(1) * group if op.view.operator == "Conv" else w.static(0)
+    return op.same(op.Reshape(x, [0, channels, *[0] * (x.rank - 2)]), w, bias)
 
 
 def _skips_nothing(window: Window) -> bool:

@@ -11,10 +11,12 @@ from polyfix.forms.norms import (
     batch_norm_training,
     group_norm_per_channel,
     group_norm_rank,
+    instance_norm_form,
     layer_norm_outputs,
     norm_order,
     norm_order_or_l1,
 )
+from polyfix.forms.operators import missing_operator
 from polyfix.rules.support.blocks import norm, widened
 
 
@@ -38,6 +40,30 @@ def split_layer_norm_statistics(
     return [y, mean, op.Reciprocal(op.Sqrt(variance + epsilon))]
 
 
+def _standardized(op: Site, x: Tensor, axes: list[int], epsilon: float) -> Tensor:
+    """In the shape that TensorRT knows as a normalization, and computes in one kernel."""
+    deviation = x - op.ReduceMean(x, axes=axes)
+    return deviation / op.Sqrt(op.ReduceMean(op.Pow(deviation, op.const(2, x.dtype)), axes=axes) + epsilon)
+
+
+@rule("LayerNormalization", cures=missing_operator, grade=Grade.ROUNDING, tolerance=1e-5)
+def decompose_layer_norm(
+    op: Site, x: Tensor, scale: Tensor, bias: Tensor | None, *, axis: int, epsilon: float
+) -> Tensor | None:
+    """(x - mean) / sqrt(variance + epsilon) * scale + bias, with the statistics in at least FP32."""
+    if len(op.outputs) > 1:
+        return None
+    y = _standardized(op, widened(x), list(range(axis, 0 if axis < 0 else x.rank)), epsilon).cast(x.dtype) * scale
+    return y if bias is None else y + bias
+
+
+@rule("InstanceNormalization", cures=instance_norm_form, grade=Grade.ROUNDING, tolerance=1e-5)
+def decompose_instance_norm(op: Site, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:
+    """(x - mean) / sqrt(variance + epsilon) * scale + bias over the spatial axes, in at least FP32."""
+    gain, shift = (op.Reshape(widened(each), [-1, *[1] * (x.rank - 2)]) for each in (scale, bias))
+    return (_standardized(op, widened(x), list(range(2, x.rank)), epsilon) * gain + shift).cast(x.dtype)
+
+
 @rule("BatchNormalization", cures=batch_norm_training)
 def decompose_training_batch_norm(
     op: Site, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, *, epsilon: float, momentum: float
@@ -59,13 +85,14 @@ def decompose_training_batch_norm(
     return [((data - m) / op.Sqrt(v + epsilon) * gain + shift).cast(x.dtype), *running]
 
 
-@rule("GroupNormalization", cures=[group_norm_per_channel, group_norm_rank])
+@rule("GroupNormalization", cures=[group_norm_per_channel, group_norm_rank, missing_operator])
 def group_norm_as_instance_norm(
     op: Site, x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float
 ) -> Tensor:
     """Normalizes each group as one channel of InstanceNormalization, then applies the scale and the bias."""
-    op.require(op.view.since >= 21, "its scale and bias are per group")
     grouped = op.Reshape(x, [0, num_groups, -1])
+    if op.view.since < 21:  # they are per group
+        return op.Reshape(op.InstanceNormalization(grouped, scale, bias, epsilon=epsilon), op.Shape(x))
     normal = op.InstanceNormalization(grouped, np.ones(num_groups), np.zeros(num_groups), epsilon=epsilon)
     gain, shift = (op.Reshape(each, [-1, *[1] * (x.rank - 2)]) for each in (scale, bias))
     return op.Reshape(normal, op.Shape(x)) * gain + shift

@@ -19,8 +19,10 @@ from polyfix.forms.pooling import (
     pool_dilation,
     pool_dilation_or_volume,
     pool_indices,
+    pool_of_large_batch,
     pool_rank,
     pool_window,
+    window_past_input,
     window_starts_in_padding,
 )
 from polyfix.rules.support.axes import sizes
@@ -68,6 +70,27 @@ def drop_pool_indices(op: Site, x: Tensor) -> Tensor | None:
     return op.MaxPool(x, **{name: op.view.attr(name) for name in op.node.attributes})
 
 
+@rule("AveragePool", "LpPool", "MaxPool", cures=window_past_input)
+def shrink_pool_window(op: Site, x: Tensor, *, kernel_shape: list[int]) -> list[Tensor]:
+    """A single window that is larger than the padded input takes all of it, so the kernel shrinks to that size.
+
+    A dynamic axis is reduced ahead of the pooling instead. It must have no pads.
+    """
+    axes, kernel = windows(op, x.shape[2:], kernel_shape), list(kernel_shape)
+    strides = [each.stride for each in axes]
+    for at, each in enumerate(axes):
+        if not symbolic.less(padded := each.before + each.size + each.after, each.extent):
+            continue
+        op.require(symbolic.less(each.extent, padded + each.stride), "its result can be empty")
+        op.require(each.dilation == 1, "it has a dilation")
+        if not isinstance(padded, int):
+            reduction = {"AveragePool": "ReduceMean", "MaxPool": "ReduceMax"}.get(op.view.operator, "")
+            op.require(reduction and padded == each.size and len(op.outputs) == 1, "the size of the axis is dynamic")
+            x, padded = op.emit(reduction, x, axes=[at + 2]), 1
+        kernel[at], strides[at] = padded, 1
+    return op.same(x, kernel_shape=kernel, strides=strides)
+
+
 @rule("AveragePool", "LpPool", "MaxPool", cures=window_starts_in_padding)
 def ceil_mode_as_pads(op: Site, x: Tensor, *, kernel_shape: list[int]) -> list[Tensor] | None:
     """Pads the end of each axis so far that rounding down gives the same windows.
@@ -105,7 +128,17 @@ def max_pool_by_gather(op: Site, x: Tensor, *, kernel_shape: list[int], storage_
     return [y.cast(x.dtype), origin]
 
 
-@rule("AveragePool", cures=[pool_dilation, pool_rank, pool_window, window_starts_in_padding, pool_dilation_or_volume])
+@rule(
+    "AveragePool",
+    cures=[
+        pool_dilation,
+        pool_rank,
+        pool_window,
+        window_starts_in_padding,
+        pool_dilation_or_volume,
+        pool_of_large_batch,
+    ],
+)
 def average_pool_by_gather(op: Site, x: Tensor, *, kernel_shape: list[int], count_include_pad: int = 0) -> Tensor:
     """Gathers each window's taps and takes their mean, along one axis after the other.
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 
 import onnx_ir as ir
 
@@ -10,6 +11,7 @@ from polyfix.authoring import Builder, Site, Tensor, rule
 from polyfix.facts import Dim, symbolic
 from polyfix.facts.view import normal_axis
 from polyfix.forms.indexing import one_hot_dynamic_depth
+from polyfix.forms.initializers import computed_setting
 from polyfix.forms.operators import missing_operator
 from polyfix.forms.reductions import MAX_TOP_K, arg_max_of_vector, last_index, softmax_of_vector, top_k_too_large
 from polyfix.forms.types import integer_ranking
@@ -43,6 +45,20 @@ def top_k_in_rounds(op: Site, x: Tensor, *, axis: int, largest: int = 1) -> list
     (k,) = op.view.formulas("K") or [op.view.attr("k")]
     values, indices = top_k(op, move_axis(op, x, axis, -1), k, largest=largest)
     return [move_axis(op, values, -1, axis), move_axis(op, indices, -1, axis)]
+
+
+@rule("TopK", cures=computed_setting, finite_only=True)
+def top_k_at_most(op: Site, x: Tensor, k: Tensor, *, axis: int, largest: int = 1) -> list[Tensor]:
+    """Takes as many elements as a dynamic K can ever be, from an axis padded with the worst value, and keeps K.
+
+    The model or the profile must bound K by 3,840.
+    """
+    op.require(x.dtype.is_floating_point(), "it works on integers")
+    most, axis = max(within_budget(op, k.fact.items()[0], MAX_TOP_K, "K"), 1), normal_axis(axis, x.rank)
+    if (missing := most - symbolic.bounds(x.shape[axis])[0]) > 0:
+        worst = full(op, [*x.shape[:axis], missing, *x.shape[axis + 1 :]], -math.inf if largest else math.inf, x.dtype)
+        x = op.Concat(x, worst, axis=axis)
+    return [cut(op, each, 0, k, axis) for each in op.same(x, [most], sorted=None)]
 
 
 def top_k(op: Builder, x: Tensor, k: Dim, *, largest: int) -> tuple[Tensor, Tensor]:

@@ -12,14 +12,19 @@ from polyfix.facts.view import normal_axis
 from polyfix.forms.operators import missing_operator
 from polyfix.forms.reductions import (
     cumsum_mode,
+    cumsum_settings,
+    cumsum_twins,
     float_log_sum_exp,
+    log_softmax_of_wide_gap,
+    long_half_sum,
     norm_with_axes_input,
     reduce_of_no_axis,
     reduce_of_scalar,
+    second_cumsum,
 )
 from polyfix.forms.types import bool_data
 from polyfix.ir.traits import REDUCTIONS
-from polyfix.rules.support.blocks import cut, flip_static, full, positions, scan, widened
+from polyfix.rules.support.blocks import cut, flip, flip_static, full, move_axis, positions, scan, widened
 
 
 def _summands(op: Site, x: Tensor) -> Tensor:
@@ -47,7 +52,7 @@ def reduce_through_sum(op: Site, x: Tensor, *, axes: list[int], keepdims: int) -
     return op.Sqrt(total) if op.view.operator == "ReduceL2" else total
 
 
-@rule("ReduceLogSumExp", cures=float_log_sum_exp, grade=Grade.ROUNDING, tolerance=1e-6)
+@rule("ReduceLogSumExp", cures=[float_log_sum_exp, long_half_sum], grade=Grade.ROUNDING, tolerance=1e-6)
 def shift_log_sum_exp(op: Site, x: Tensor, *, axes: list[int] | None, keepdims: int) -> Tensor:
     """logsumexp(x) = log(sum(exp(x - m))) + m, where m is the maximum if that is finite, and else 0.
 
@@ -60,6 +65,15 @@ def shift_log_sum_exp(op: Site, x: Tensor, *, axes: list[int] | None, keepdims: 
     peak = op.Where(op.Abs(peak) < np.inf, peak, 0)
     total = op.ReduceSum(op.Exp(wide - peak), axes=axes or None, keepdims=keepdims)
     return (op.Log(total) + (peak if keepdims else op.Reshape(peak, op.Shape(total)))).cast(x.dtype)
+
+
+@rule("LogSoftmax", cures=log_softmax_of_wide_gap, grade=Grade.ROUNDING, tolerance=1e-6)
+def log_softmax_by_shift(op: Site, x: Tensor, *, axis: int) -> Tensor:
+    """log_softmax(x) = d - log(sum(exp(d))), where d = x - max(x). 16-bit floats are summed in FP32."""
+    axes = [axis] if op.view.since >= 13 else list(range(axis, 0 if axis < 0 else x.rank))
+    wide = widened(x)
+    below = wide - op.ReduceMax(wide, axes=axes)
+    return (below - op.Log(op.ReduceSum(op.Exp(below), axes=axes))).cast(x.dtype)
 
 
 @rule("ReduceMax", "ReduceMin", cures=bool_data)
@@ -86,13 +100,21 @@ def cumprod_by_doubling(op: Site, x: Tensor, *, axis: int | list[int], exclusive
     return (op.Gather(y, backwards, axis=along) if reverse else y).cast(x.dtype)
 
 
-@rule("CumSum", cures=cumsum_mode)
+@rule("CumSum", cures=second_cumsum)
+def cumsum_of_transposed(op: Site, x: Tensor) -> Tensor | None:
+    """Moves the axis to where the other CumSum has its own, so that the two differ in their input alone."""
+    (is_special, axis), (_, usual) = cumsum_settings(op.view), min(map(cumsum_settings, cumsum_twins(op.view)))
+    return None if is_special else move_axis(op, op.CumSum(move_axis(op, x, axis, usual), op.const(usual)), usual, axis)
+
+
+@rule("CumSum", cures=[cumsum_mode, second_cumsum])
 def plain_cumsum(op: Site, x: Tensor, *, exclusive: int, reverse: int) -> Tensor:
     """Reverses the axis before and after for `reverse`, and shifts a zero in for `exclusive`."""
     axis = normal_axis((op.view.ints("axis") or [0])[0], x.rank)
-    y = flip_static(op, x, axis) if reverse else x
+    turn = flip_static if isinstance(x.shape[axis], int) else flip
+    y = turn(op, x, axis) if reverse else x
     if exclusive:
         zeros = full(op, [*x.shape[:axis], 1, *x.shape[axis + 1 :]], 0, x.dtype)
         y = cut(op, op.Concat(zeros, y, axis=axis), 0, x.shape[axis], axis)
     y = op.CumSum(y, axis)
-    return flip_static(op, y, axis) if reverse else y
+    return turn(op, y, axis) if reverse else y

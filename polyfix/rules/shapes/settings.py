@@ -10,7 +10,14 @@ from polyfix.facts import symbolic
 from polyfix.facts.operators.layout import unit_axes
 from polyfix.facts.symbolic import INT64_MAX
 from polyfix.forms.form import ANY
-from polyfix.forms.shapes import empty_tensor, shape_range, slice_without_axes, split_num_outputs, squeeze_without_axes
+from polyfix.forms.shapes import (
+    empty_tensor,
+    shape_range,
+    slice_without_axes,
+    split_num_outputs,
+    squeeze_without_axes,
+    wildcard_beside_zero,
+)
 from polyfix.forms.types import INT32_MAX, INT32_MIN, int64_constant, overflowing_inputs
 from polyfix.ir import graphs
 from polyfix.ir.traits import RESHAPING
@@ -44,6 +51,13 @@ def name_split_sizes(op: Site, x: Tensor, *, axis: int, num_outputs: int) -> lis
 def name_slice_axes(op: Site, x: Tensor, starts: Tensor) -> list[Tensor]:
     """Gives Slice its default axes: the first ones."""
     return op.same(axes=list(range(starts.static(0))))
+
+
+@rule("Reshape", cures=wildcard_beside_zero)
+def name_wildcard_size(op: Site, x: Tensor, shape: Tensor) -> list[Tensor]:
+    """Writes out the size that the -1 stands for, since it does not follow from an empty tensor."""
+    at = shape.fact.items().index(-1)
+    return op.same(x, shape + [(op.outputs[0].static(at) + 1) * (axis == at) for axis in range(shape.static(0))])
 
 
 @rule("Concat", cures=empty_tensor)

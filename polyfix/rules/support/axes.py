@@ -1,4 +1,4 @@
-"""Merging the axes of a tensor whose shape is static."""
+"""Merging the axes of a tensor."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ def sizes(x: Tensor) -> list[int]:
 
 def merged_around(op: Builder, x: Tensor, axis: int, last: int | None = None) -> Tensor:
     """With the axes from `axis` to `last` as axis 1, and those before and behind as one each."""
-    dims, stop = sizes(x), (axis if last is None else last) + 1
+    dims, stop = x.shape, (axis if last is None else last) + 1
     behind = [product(dims[stop:])] if dims[stop:] else []
     return reshape(op, x, [product(dims[:axis]), product(dims[axis:stop]), *behind])
 

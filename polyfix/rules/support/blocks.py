@@ -56,6 +56,12 @@ def cut(op: Builder, x: Tensor, start: Dim | Tensor, stop: Dim | Tensor, axis: i
     return op.Slice(x, [start], [stop], [axis])
 
 
+def crop(op: Builder, x: Tensor, axes: Sequence[int], before: Sequence[int], after: Sequence[int]) -> Tensor:
+    """Without so many elements at the two ends of each of these axes."""
+    ends = [-count or symbolic.MAX_INPUT_DIM for count in after]
+    return op.Slice(x, starts=list(before), ends=ends, axes=list(axes))
+
+
 def positions(op: Builder, count: Dim | Tensor, after: int = 0) -> Tensor:
     """0, 1, ..., count - 1 as INT64, with `after` axes of size 1 behind."""
     return unsqueeze(op, op.Range(op.const(0), op.dims(count), op.const(1)), after=after)

@@ -24,7 +24,9 @@ from polyfix.forms import (
     reductions,
     shapes,
     sizes,
+    spelling,
     types,
+    volumes,
 )
 from polyfix.forms.form import ANY
 from polyfix.ir.traits import COMPARISONS, REDUCTIONS
@@ -60,10 +62,55 @@ TABLE = [
         advice="Export the model without this operator, or load a plugin for it.",
     ),
     refuses(operators.local_function, on="trt<9", error="No importer registered for op"),
+    refuses(operators.call_without_input, on="trt>=9 rtx", error="Could not find mapping of local function input!"),
+    misreads(
+        operators.function_name_taken,
+        "The parser ignores a function's domain, and takes another function or the standard operator of that name.",
+        on="trt>=9 rtx",
+    ),
+    misreads(
+        operators.function_input_hidden,
+        "A function reads the outer tensor that has the name of its input, and not what the call passes.",
+        on="trt>=9<10.8",
+        error="does not correspond to an outside scope name. Behavior may be incorrect.",
+    ),
     misreads(
         operators.attribute_too_new,
         "The parser is older than this attribute, and ignores it.",
         advice="Export the model with opset 24 or lower.",
+    ),
+    # Rare ways to write a node
+    misreads(spelling.listed_integers, "A Constant's `value_int` is read as 0, and `value_ints` as empty.", on="trt<9"),
+    refuses(
+        spelling.unnamed_input,
+        *spelling.unnamed_input.operators,
+        {"ConvTranspose": "trt", "LayerNormalization": "trt<9"},
+        error="Trying to access weights or a null tensor!",
+    ),
+    refuses(spelling.skipped_input, {"DeformConv": "trt>=10.1", "Slice": "trt<10.9"}),
+    refuses(spelling.resize_empty_sizes, error="The shape of weights must align with input data"),
+    refuses(spelling.empty_axes, *REDUCTIONS, {"Unsqueeze": "trt<10.7"}, on="trt<9", error="Attribute not found: axes"),
+    misreads(
+        spelling.axes_input,
+        "The parser is older than the input `axes`: a reduction takes all axes, and Pad is refused.",
+        on="trt<9",
+        advice="Export the model with opset 17.",
+    ),
+    refuses(
+        spelling.implied_kernel_shape,
+        on="trt<11",
+        error="The input tensor shape misaligns with the input kernel shape",
+    ),
+    refuses(
+        spelling.pads_beside_auto_pad,
+        on="trt>=10 rtx",
+        error="Pads attribute should not be specified with SAME_LOWER or SAME_UPPER auto padding!",
+    ),
+    refuses(spelling.implied_zero_point, on="trt<9", error="requires 3 inputs for the DequantizeLinear operator"),
+    misreads(
+        spelling.implied_quantization_axis,
+        "Without `axis`, the scales are laid along axis 0, where ONNX lays them along axis 1.",
+        on="trt",
     ),
     # Attention
     refuses(
@@ -109,6 +156,7 @@ TABLE = [
         error="Node input was not registered",
         advice="Give the Loop a trip count below 2,147,483,647.",
     ),
+    misreads(loops.scalar_loop_counter, "A Loop's iteration number is a vector, and not a scalar.", on="trt<8.6"),
     refuses(
         loops.scan_output_unbounded,
         on="trt>=10.11 rtx",
@@ -166,6 +214,15 @@ TABLE = [
         name="output-padding-ignored",
         advice="Give `pads` in place of `auto_pad`.",
     ),
+    misreads(
+        convolution.computed_bias_before_padding,
+        "ConvTranspose leaves a computed bias out of the elements that `output_padding` adds.",
+    ),
+    refuses(
+        convolution.dynamic_channels,
+        on="trt<9",
+        error="number of channels in input tensor to a convolution layer must not be dynamic",
+    ),
     refuses(
         convolution.number_added_to_conv,
         on="rtx",
@@ -180,6 +237,12 @@ TABLE = [
         "|| (windowSize).nbDims == 3",
     ),
     refuses(pooling.pool_window, error="volume(windowSize) < maxKernelDimsProduct((windowSize).nbDims)"),
+    misreads(
+        pooling.window_past_input,
+        "A window that is larger than its input gives an empty result, or a mean over the whole window.",
+        advice="Use global pooling.",
+    ),
+    refuses(pooling.pool_of_large_batch, on="trt>=10.13", error="Cask Pooling Runner Execute Failure"),
     refuses(
         pooling.pool_padding,
         error=_PADDING_TOO_LARGE,
@@ -211,6 +274,7 @@ TABLE = [
         norms.layer_norm_outputs,
         error="This version of TensorRT doesn't support mode than 1 outputs for LayerNormalization",
     ),
+    refuses(norms.instance_norm_form, on="trt<10", error="The scale tensor is required to be an initializer."),
     refuses(
         norms.batch_norm_training,
         error="This version of TensorRT does not support training_mode == 1 in BatchNormalization",
@@ -293,6 +357,12 @@ TABLE = [
         images.resize_axes, "The parser ignores Resize's `axes`.", on="trt<10", advice="Export the model with opset 17."
     ),
     refuses(
+        images.resize_axes_unfilled,
+        on="trt>=10 rtx",
+        error="IResizeLayer::setOutputDimensions: Error Code 3 / `axes` attribute is supported with `scales` tensor "
+        "only when it's trivial",
+    ),
+    refuses(
         images.grid_sample_volume,
         on="trt<11.2 rtx<1.7",
         error="INetworkDefinition::addGridSample: Error Code 3: API Usage Error",
@@ -348,6 +418,24 @@ TABLE = [
         on="trt rtx<1.7",
         advice="Subtract the maximum first.",
     ),
+    misreads(
+        reductions.long_half_sum,
+        "ReduceLogSumExp holds its sum in FP16, where it overflows.",
+        on="rtx>=1.7",
+        advice="Compute it in FP32.",
+    ),
+    misreads(
+        reductions.log_softmax_of_wide_gap,
+        "LogSoftmax is the Log of a Softmax, so it gives minus infinity where a probability underflows.",
+    ),
+    misreads(
+        reductions.reduce_of_no_axis,
+        "A reduction over no axis gives its input, without the absolute value, the square or the logarithm.",
+        *("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceSumSquare"),
+        name="reduce-noop-skipped",
+        on="trt>=9 rtx",
+    ),
+    misreads(reductions.second_cumsum, "Two CumSums of one tensor both give the result of the first.", on="trt>=10.8"),
     # Indexing
     refuses(
         indexing.scatter_reduction,
@@ -377,7 +465,7 @@ TABLE = [
     ),
     refuses(
         indexing.one_hot_dynamic_depth,
-        on="trt>=10 rtx",
+        on="trt<8.6 trt>=10 rtx",
         error="Depth input of IOneHotLayer must be a build time constant",
     ),
     refuses(indexing.one_hot_of_sizes, on="trt<10", error="an IIOneHotLayer cannot be used to compute a shape tensor"),
@@ -387,6 +475,21 @@ TABLE = [
         "Trilu without `upper` keeps the lower triangle, where ONNX keeps the upper one.",
         advice="Set `upper` explicitly.",
     ),
+    refuses(indexing.trilu_rank, on="trt<8.6", error="Trilu input must have 2 or 3 input dimensions!"),
+    misreads(
+        indexing.trilu_of_infinity,
+        "Trilu makes its zeros by multiplying the data by 0, so an infinity leaves NaN there.",
+        on="trt<10.3",
+        advice="Mask with a large finite number.",
+    ),
+    refuses(indexing.reverse_dynamic_batch, on="trt<8.6", error="does not support dynamic ReverseSequence lengths"),
+    refuses(indexing.scatter_past_axis, error="Indices dimensions must be less than data dimensions!"),
+    refuses(indexing.negative_pad, on="trt<11", error="Failed to convert padding!"),
+    misreads(
+        indexing.cut_and_copy,
+        "Pad copies from the whole axis, where ONNX copies from what its negative amount leaves.",
+        on="trt>=11 rtx",
+    ),
     refuses(indexing.pad_wrap, on="trt<10", error="Unsupported pad mode"),
     # Inputs that configure an operator
     refuses(
@@ -395,12 +498,18 @@ TABLE = [
         "Dropout",
         "STFT",
         {"CumSum": "trt<10.8", "Pad": "trt<10.4", "Slice": "trt<10.3", "Squeeze": "trt<10.7", "Unsqueeze": "trt<10.7"},
+        {"TopK": "trt<8.6"},
         name="input-must-be-initializer",
         error="Axis input must be an initializer! / Axis input must resolve to a build-time constant",
     ),
     refuses(
         initializers.run_time_setting,
-        {"CumSum": "trt>=10.8 rtx", "OneHot": "trt>=10 rtx", "Squeeze": "trt>=10.7 rtx", "Unsqueeze": "trt>=10.7 rtx"},
+        {
+            "CumSum": "trt>=10.8 rtx",
+            "OneHot": "trt<8.6 trt>=10 rtx",
+            "Squeeze": "trt>=10.7 rtx",
+            "Unsqueeze": "trt>=10.7 rtx",
+        },
         name="input-must-be-constant",
         error="must be a build-time constant",
     ),
@@ -440,6 +549,17 @@ TABLE = [
         shapes.rank_too_high,
         error="would produce a tensor with rank greater than Dims::MAX_DIMS",
         advice="Merge neighbouring axes before the export.",
+    ),
+    refuses(
+        volumes.tensor_too_large,
+        on="trt<10.10",
+        error="tensor volume exceeds (2^31)-1",
+        advice="Lower the profile's greatest shapes, or run the model on tiles.",
+    ),
+    refuses(
+        shapes.wildcard_beside_zero,
+        on="trt<9",
+        error="reshape wildcard -1 has infinite number of solutions or no solution",
     ),
     # Sizes that depend on the data
     refuses(
@@ -528,6 +648,7 @@ TABLE = [
         error="The current input type is INT8",
         advice=_RETYPE,
     ),
+    misreads(types.int8_clip, "The constant bounds of a Clip of INT8 are read as 0.", advice=_RETYPE),
     misreads(
         types.int64_constant,
         "INT64 is computed as INT32, and a constant beyond its range is clamped.",
@@ -545,6 +666,8 @@ TABLE = [
     refuses(
         types.integer_data,
         *("Gemm", "GridSample", "MatMul", "PRelu", "ReduceL2", "Relu", "Resize", "Upsample"),
+        *("Erf", "ReduceLogSum", "ReduceLogSumExp"),
+        {"Sign": "trt<10"},
         error="Found unsupported input type of INT32",
         advice=_RETYPE,
     ),
@@ -553,6 +676,7 @@ TABLE = [
         types.bool_data,
         *REDUCTIONS,
         *("DepthToSpace", "GridSample", "Resize", "SpaceToDepth", "Upsample"),
+        {"Trilu": "trt<10.3"},
         error="Found unsupported input type of BOOL",
         advice=_RETYPE,
     ),
@@ -564,6 +688,7 @@ TABLE = [
         "Range",
         error="ElementWiseOperation SUM must have same input types / only supports int32, int64, and float input types",
     ),
+    refuses(types.half_beside_float, on="trt>=10<11", error="ElementWiseOperation SUM must have same input types"),
     misreads(
         types.half_mean,
         "Mean on FP16 or BF16 multiplies the sum by the low bits of an FP32 factor, which for two inputs is 0.",
@@ -573,7 +698,8 @@ TABLE = [
     ),
     refuses(
         types.bfloat16_data,
-        *("ConvTranspose", "GRU", "GlobalLpPool", "HardSwish", "LpNormalization", "Mish"),
+        *("ConvTranspose", "GRU", "GlobalLpPool", "HardSwish", "LpNormalization", "LpPool", "Mish"),
+        {"InstanceNormalization": "trt>=10<10.7"},
         on="trt>=10 rtx",
         error="The current type = BF16 / Could not infer output types for operation",
     ),
@@ -611,6 +737,12 @@ TABLE = [
         on="trt",
         error="Scale coefficients must all be positive / Inferred block size is not an integer",
         advice="Quantize activations per tensor, and weights per channel or to INT4 in whole blocks.",
+    ),
+    refuses(
+        quantization.weights_without_kernel,
+        on="trt<9",
+        error="Could not find any implementation for node",
+        advice="Leave this layer out of the quantization.",
     ),
     refuses(quantization.quantized_scalar, error=_ONLY_BEFORE_DQ),
     refuses(quantization.quantized_table, error=_ONLY_BEFORE_DQ, advice="Leave embeddings out of the quantization."),

@@ -40,7 +40,12 @@ _ABSENT_TYPES = {T.DOUBLE: "trt", T.BFLOAT16: "trt<9", T.INT64: "trt<9", T.INT8:
 
 class TensorRT(Target):
     family, title, flag = "trt", "TensorRT", "trt"
-    releases: ClassVar[Sequence[Version]] = [(8, 6), *((10, n) for n in range(17)), *((11, n) for n in range(3))]
+    releases: ClassVar[Sequence[Version]] = [
+        (8, 5),
+        (8, 6),
+        *((10, n) for n in range(17)),
+        *((11, n) for n in range(5)),
+    ]
     distributions: ClassVar[Sequence[str]] = ("tensorrt", "tensorrt-cu13", "tensorrt-cu12", "tensorrt-cu11")
     table = TABLE
     is_default = True

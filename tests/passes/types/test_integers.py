@@ -114,3 +114,10 @@ def test_what_has_no_exact_form_stays_a_blocker(text, reason):
     result = rewrite(parse(text), "trt10.3")
     assert result.fixes == []
     assert reason in " ".join(result.blockers[0].declined)
+
+
+def test_the_constant_bounds_of_an_int8_clip_reach_the_parser_as_int32():
+    model = parse("(int8[B] x) => (int8[B] y) <int8 low = {-2}, int8 high = {2}> { y = Clip(x, low, high) }")
+    result = check("widen-integers", model, builds=True)
+    (clip,) = (node for node in result.work.model.graph if node.op_type == "Clip")
+    assert clip.inputs[1].const_value.dtype.name == "INT32"

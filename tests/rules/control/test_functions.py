@@ -92,3 +92,23 @@ def test_any_expansion_keeps_its_values(dice, models):
     model = models(dice)
     target = "trt10.3" if build else dice.pick(*ALL_TARGETS)
     check(None, model, target=target, builds=build, reference=True)
+
+
+@pytest.mark.parametrize(
+    ("call", "function", "target", "is_inlined"),
+    [
+        ("F(z)", "F (x) => (o) { o = Neg(x) }", "trt10.3", True),
+        ("F(z)", "F (x) => (o) { o = Neg(x) }", "trt10.8", False),
+        ("F(x)", "F (x) => (o) { o = Neg(x) }", "trt10.3", False),
+        ("F(z)", "F (a) => (o) { o = Neg(a) }", "trt10.3", False),
+        ("F(z)", "F (a, low) => (o) { o = Clip(a, low) }", "trt-rtx", True),
+        ("Abs(z)", "Abs (a) => (o) { o = Neg(a) }", "trt-rtx", True),
+    ],
+)
+def test_a_call_that_the_parser_gets_wrong_is_inlined(call, function, target, is_inlined):
+    imports = 'opset_import: ["": 18, "f": 1]'
+    main = f"main (float[4] x, float[4] z) => (float[4] y) {{ t = f.{call} y = Add(t, x) }}"
+    result = check(
+        None, parse(f'<ir_version: 10, {imports}> {main} <domain: "f", {imports}> {function}'), target=target
+    )
+    assert ("inline-function" in result.rules) == is_inlined

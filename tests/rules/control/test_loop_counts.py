@@ -1,4 +1,4 @@
-from harness import Case, rule_tests
+from harness import Case, fixed_in, rule_tests
 from models.htp import htp
 from models.loops import NUMBERS, looping, scanning
 
@@ -53,6 +53,16 @@ CASES = [
         "unroll-loop",
         """(float[4] x) => (float[4] y) <int64 n = {3}, bool go = {1}> { y = Loop(n, go, x) <body = step
         (int64 i, bool c, float[4] a) => (bool d, float[4] b) { d = Identity(c)  b = Tanh(a) }> }""",
+    ),
+    fixed_in(
+        "trt8.6",
+        "trt8.5",
+        "reshape-iteration-number",
+        """(float[3,B] x) => (float[3,B] y) <int64 n = {3}, bool go = {1}> {
+            y = Loop<body = step (int64 i, bool c) => (bool d, float[B] row) {
+                d = Identity(c) row = Gather(x, i)
+            }>(n, go)
+        }""",
     ),
 ]
 test_rule = rule_tests(CASES)

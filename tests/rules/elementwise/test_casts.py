@@ -1,7 +1,7 @@
 import onnx
 import pytest
 from dice import check
-from harness import Case, parse, rule_tests
+from harness import Case, fixed_in, parse, rule_tests
 from models.floats import through
 from models.htp import unary, within
 
@@ -44,6 +44,13 @@ CASES = [
     ),
     unary("cast-by-detour", "int32", "16", "Cast<to=9>(x)", result="bool[16]", options=within(-2, 2)),
     unary("cast-by-detour", "uint8", "3,4", "Cast<to=1>(x)", result="float[3,4]", id="uint8"),
+    fixed_in(
+        "trt11.0",
+        "trt10.3",
+        "compute-in-float",
+        "(float16[B,2] x, float16[2,2] w) => (float16[B,2] y) { y = Gemm<alpha=2.0>(x, w) }",
+        id="alpha",
+    ),
 ]
 test_rule = rule_tests(CASES)
 

@@ -1,7 +1,7 @@
 import numpy as np
 import onnx_ir as ir
 import pytest
-from harness import Case, htp_errors, parse, rewrite, rule_tests, runner
+from harness import Case, fixed_in, htp_errors, parse, rewrite, rule_tests, runner
 from models.htp import SIGNED, unary
 from models.integers import typed
 
@@ -51,6 +51,9 @@ CASES = [
     unary("mod-by-division", "int64", "64", "Mod<fmod=1>(x, m)", "int64 m = {7}", id="fmod", **SIGNED),
     unary("integer-sign-by-arithmetic", "int32", "8", "Neg(x)", **SIGNED),
     unary("integer-sign-by-arithmetic", "int64", "8", "Sign(x)", id="sign", **SIGNED),
+    fixed_in(
+        "trt10.0", "trt8.6", "integer-sign-by-arithmetic", "(int32[B] x) => (int32[B] y) { y = Sign(x) }", id="trt"
+    ),
 ]
 test_rule = rule_tests(CASES)
 

@@ -13,6 +13,7 @@ SHRINK = """(float[B,2,H,12] x) => (float[B,2,5,4] y) <int64[2] sizes = {5,4}> {
 RESIZE = """(float[1,1,4,4] x) => (float[1,1,?,?] y) <int64[4] s = {{1,1,{0},{0}}}>
     {{ y = Resize<mode="nearest">(x, , , s) }}"""
 
+BY_AXES = "(float[B,1,2,2] x) => (float[B,1,4,4] y) <int64[2] s = {4,4}> { y = Resize<axes=[2,3]>(x, , , s) }"
 CASES = [
     typed(
         "move-as-float",
@@ -30,13 +31,14 @@ CASES = [
     ),
     Case(
         "resize-all-axes",
-        f'{X} <int64[2] s = {{3, 7}}> {{ y = Resize<axes=[3, 2], mode="linear">(x, "", "", s) }}',
+        f'{X} <int64[2] s = {{3, 7}}> {{ y = Resize<axes=[3, 2], mode="linear">(x, "", "", s) }}'.replace("B,", "2,"),
         {"target": "trt10.0"},
         target="trt8.6",
         builds=["top"],
     ),
     Case("resize-by-gather", SHRINK % 1, SHRINK % 0, builds=["top"]),
     htp("resize-by-gather", RESIZE.format(3), near_miss=RESIZE.format(8)),
+    Case("resize-all-axes", BY_AXES, BY_AXES.replace("B,", "2,"), id="dynamic", scopes=["top"]),
 ]
 test_rule = rule_tests(CASES)
 

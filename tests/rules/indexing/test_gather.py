@@ -1,6 +1,6 @@
 import numpy as np
 from dice import Fixed, Static, check, drawn, one_node
-from harness import Case, rule_tests
+from harness import Case, fixed_in, rule_tests
 from models.htp import SIGNED, htp
 from models.htp import unary as htp_unary
 from models.unary import unary
@@ -52,6 +52,31 @@ CASES = [
     htp_unary("transpose-by-gather", "int64", "3,3", "Transpose(x)", **SIGNED),
     htp_unary("trilu-by-where", "float", "2,3,4", "Trilu<upper=0>(x, k)", "int64 k = {1}"),
     htp("trilu-by-where", "(bool[4,3] x, int64 k) => (bool[4,3] y) { y = Trilu(x, k) }", id="bool"),
+    fixed_in(
+        "trt10.3",
+        "trt8.6",
+        "trilu-by-where",
+        """(float[B,3] x) => (float[B,3] y) <float low = {-inf}>
+        { s = Shape(x) m = Expand(low, s) t = Trilu<upper=1>(m) y = Max(x, t) }""",
+        id="infinity",
+    ),
+    fixed_in(
+        "trt8.6",
+        "trt8.5",
+        "trilu-by-where",
+        "(float[B,2,3,3] x) => (float[B,2,3,3] y) { y = Trilu<upper=0>(x) }",
+        id="rank",
+    ),
+    fixed_in(
+        "trt10.3", "trt8.6", "trilu-by-where", "(bool[B,3] x) => (bool[B,3] y) { y = Trilu<upper=0>(x) }", id="bool"
+    ),
+    fixed_in(
+        "trt8.6",
+        "trt8.5",
+        "reverse-by-gather",
+        "(float[4,B,2] x, int64[B] n) => (float[4,B,2] y) { y = ReverseSequence(x, n) }",
+        options={"value_ranges": {"n": (1, 4)}},
+    ),
 ]
 test_rule = rule_tests(CASES)
 
@@ -61,3 +86,11 @@ def test_one_hot_with_a_fed_depth(dice):
     indices, depth = dice.integers(dice.numbers(1, 3, dice.number(1, 2)), -6, 6), np.array(dice.number(1, 5))
     model, feed = one_node("OneHot", [indices, Static(depth), Fixed([2, 5], "float32")], axis=dice.pick(0, 1, -1))
     check("one-hot-by-comparison", model, feed)
+
+
+@drawn(4)
+def test_reverse_sequence(dice):
+    x, time = dice.floats(dice.numbers(2, 4, dice.number(2, 4))), dice.seed % 2
+    lengths = dice.integers([x.shape[1 - time]], 1, x.shape[time])
+    model, feed = one_node("ReverseSequence", [x, lengths], time_axis=time, batch_axis=1 - time)
+    check("reverse-by-gather", model, feed, target="trt8.5", exact=True)

@@ -21,6 +21,8 @@ def updates(most, width=2):
     return {"profile": profile, "value_ranges": {"at": (-3, 3)}}
 
 
+MARKS = """(float[B,2] x, int64[B,3] i) => (float[B,2] y) <float one = {1}>
+    { s = Shape(i) u = Expand(one, s) y = ScatterElements<axis=1>(x, i, u) }"""
 CASES = [
     Case(
         "scatter-nd-by-totals", ROWS.format("float", "add"), UNBOUNDED, id="masked", options=updates(9), builds=["top"]
@@ -49,6 +51,7 @@ CASES = [
         "(float[2,1,6,2] x, float[2,1,2,2] u, int64[2] at) => (float[2,1,6,2] y) { y = TensorScatter(x, u, at) }",
         opset=24,
     ),
+    Case("scatter-into-longer-axis", MARKS, MARKS.replace("B,3", "B,2"), options={"value_ranges": {"i": (-2, 1)}}),
 ]
 test_rule = rule_tests(CASES)
 

@@ -1,6 +1,6 @@
 import numpy as np
 from dice import Fixed, Static, check, drawn, one_node
-from harness import Case, rewrite, rule_tests
+from harness import Case, fixed_in, rewrite, rule_tests
 
 CONV = "(float[B,2,4,4,4,4] x, float[3,2,2,2,2,2] w) => (float[B,3,3,3,3,3] y) { y = Conv(x, w) }"
 VOLUME = "(float[B,2,4,4,4] x, float[3,2,2,2,2] w) => (float[B,3,3,3,3] y) { y = Conv(x, w) }"
@@ -14,6 +14,8 @@ PADS_CONV = """(float[B,1,H,8] x) => (float[B,1,P,4] y) <float[1,1,2,3] w = {1,2
     y = Conv<auto_pad="SAME_LOWER", strides=[2,2]>(x, w)
 }"""
 
+BIASED = """(float[B,1,3,3] x, float[1] b) => (float[B,1,?,?] y) <float[1,1,1,1] w = {2}>
+    { y = ConvTranspose<strides=[2,2], output_padding=[1,1]>(x, w, b) }"""
 CASES = [
     Case("fold-conv-axis", CONV, VOLUME, **TOP),
     Case("crop-to-output-shape", TRANSPOSED % (4, 8, 8), TRANSPOSED % (4, 7, 7), id="odd", **TOP),
@@ -34,6 +36,14 @@ CASES = [
         scopes=["top"],
     ),
     Case("explicit-pads", PADS_CONV, {"options": {}}, target="trt8.6", opset=17, options=ON, builds=["top"]),
+    Case("add-bias-afterwards", BIASED, BIASED.replace("output_padding=[1,1]", "output_padding=[0,0]"), builds=["top"]),
+    fixed_in(
+        "trt10.0",
+        "trt8.6",
+        "state-channel-count",
+        "(float[B,C,3,3] x) => (float[B,1,3,3] y) <float[1,2,1,1] w = {1,2}> { y = Conv(x, w) }",
+        options={"profile": {"x": [[1, 2, 3, 3], [2, 2, 3, 3], [3, 2, 3, 3]]}},
+    ),
 ]
 test_rule = rule_tests(CASES)
 

@@ -1,4 +1,5 @@
-from harness import Case, rule_tests
+from dice import check, drawn, one_node
+from harness import Case, fixed_in, rule_tests
 from models.unary import unary
 
 LAYER_NORM = "(float[B,3,4] x, float[3,4] s) => (float[B,3,4] y{}) {{ y{} = LayerNormalization<axis=1>(x, s) }}"
@@ -39,5 +40,25 @@ CASES = [
         scopes=["top", "function"],
         builds=["top"],
     ),
+    fixed_in(
+        "trt8.6",
+        "trt8.5",
+        "decompose-layer-norm",
+        "(float[B,3,4] x, float[3,4] s) => (float[B,3,4] y) { y = LayerNormalization<axis=1>(x, s, s) }",
+    ),
+    fixed_in(
+        "trt10.0",
+        "trt8.6",
+        "decompose-instance-norm",
+        "(float[B,3,4] x, float[3] s) => (float[B,3,4] y) { y = InstanceNormalization(x, s, s) }",
+    ),
 ]
 test_rule = rule_tests(CASES)
+
+
+@drawn(6)
+def test_layer_norm_without_the_operator(dice):
+    x, axis = dice.floats([2, 3, 8], dtype=dice.pick("float32", "float16")), dice.number(-3, 2)
+    weights = [dice.floats(x.shape[axis:], dtype=x.dtype) for _ in range(dice.number(1, 2))]
+    model, feed = one_node("LayerNormalization", [x, *weights], opset=17, axis=axis, outputs=dice.pick(1, 3))
+    check("decompose-layer-norm", model, feed, target="trt8.5")

@@ -1,6 +1,7 @@
 import numpy as np
+import pytest
 from dice import TARGETS, Fixed, Static, check, declined, drawn, one_node
-from harness import Case, frozen, rewrite, rule_tests
+from harness import Case, frozen, parse, rewrite, rule_tests
 from models.htp import htp, unary
 
 POOL = "(float[B,2,6,7] x) => (float[B,2,H,W] y) { y = %s<kernel_shape=[2,2], dilations=[%d,1]>(x) }"
@@ -18,6 +19,8 @@ LRN = "(float[B,6,2,3] x) => (float[B,6,2,3] y) { y = LRN<size=%d, alpha=0.5>(x)
 WIDE = "(float[B,1,250,400] x) => (float[B,1,1,W] y) { y = AveragePool<kernel_shape=[250,%d]>(x) }"
 HTP_POOL = "(float[1,3,8,8] x) => (float[1,3,?,?] y) {{ y = AveragePool<{}>(x) }}"
 
+OVERSIZED = """(float[B,2,7,7] x) => (float[B,2,1,1] y)
+    { y = AveragePool<kernel_shape=[400,400], strides=[500,500], ceil_mode=1, count_include_pad=1>(x) }"""
 CASES = [
     Case("lrn-by-gather", LRN % 17, LRN % 15, builds=["top"]),
     Case("average-pool-by-gather", WIDE % 400, WIDE % 399, id="wide", scopes=["top"], builds=["top"]),
@@ -50,6 +53,7 @@ CASES = [
         near_miss=HTP_POOL.format("kernel_shape=[2,2], strides=[2,2], ceil_mode=1"),
     ),
     htp("average-pool-by-conv", HTP_POOL.format('kernel_shape=[2,2], auto_pad="SAME_UPPER"'), id="same"),
+    Case("shrink-pool-window", OVERSIZED, OVERSIZED.replace("[400,400]", "[7,7]"), opset=19),
 ]
 test_rule = rule_tests(CASES)
 
@@ -135,3 +139,19 @@ def test_ceil_mode_stays_where_each_window_starts_inside():
     for x, pad in ((np.zeros([1, 1, 5], np.float32), 0), (Static(np.zeros([1, 1, 4], np.float32)), 1)):
         model, _ = one_node("MaxPool", [x], kernel_shape=[2], strides=[2], pads=[pad, pad], ceil_mode=1)
         assert not rewrite(model).fixes
+
+
+@drawn(8)
+def test_a_window_past_its_input_takes_all_of_it(dice):
+    x, (operator, reduce) = dice.floats([2, 3, 4, 6]), dice.pick(("MaxPool", np.max), ("AveragePool", np.mean))
+    settings = {"kernel_shape": [dice.number(5, 9), 2], "strides": [9, 2], "ceil_mode": dice.number(0, 1)}
+    model, feed = one_node(operator, [Static(x, dice.pick([0], [0, 2]))], opset=19, **settings)
+    expected = reduce(x.reshape(2, 3, 1, 4, 3, 2), axis=(3, 5))
+    check(None, model, feed, expected=[expected], builds=dice.seed < 2)
+
+
+@pytest.mark.parametrize(("most", "stays"), [(65_535, True), (65_536, False)])
+def test_average_pool_of_a_large_batch(most, stays):
+    model = parse("(float[B,1,1,8] x) => (float[B,1,1,4] y) { y = AveragePool<kernel_shape=[1,2], strides=[1,2]>(x) }")
+    result = rewrite(model, "trt11.1", profile={"x": [[size, 1, 1, 8] for size in (1, 2, most)]})
+    assert (result.blockers, "AveragePool" in result.operators) == ([], stays)

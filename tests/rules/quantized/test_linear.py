@@ -2,8 +2,8 @@ import harness
 import ml_dtypes
 import numpy as np
 import pytest
-from dice import TARGETS, Dice, Static, check_unbounded, drawn, with_weights
-from harness import frozen, rule_tests
+from dice import TARGETS, Dice, Static, check, check_unbounded, drawn, with_weights
+from harness import frozen, parse, rule_tests
 from models.quantized import between, case
 
 ON_HTP = {"target": "qnn-htp"}
@@ -117,3 +117,12 @@ def test_tensorrt_has_int8_scales_per_channel_only_for_weights(live, block, is_n
         None, *with_weights("DequantizeLinear", inputs, opset=21, block_size=block), target="trt11.0", steps=0
     )
     assert ("dequantize-in-float" not in result.rules) == is_native
+
+
+@pytest.mark.parametrize(("target", "stays"), [("trt8.5", False), ("trt10.3", True)])
+@pytest.mark.parametrize("layers", ["y = ConvTranspose(x, w)", "c = Conv<group=2>(x, w) g = Sigmoid(c) y = Mul(c, g)"])
+def test_weights_for_which_old_versions_find_no_kernel(layers, target, stays):
+    text = f"""(float[B,2,3,3] x) => (float[B,?,3,3] y)
+        <float[2,1,1,1] v = {{0.7,-1.3}}, float[2] s = {{0.1,0.2}}, int8[2] z = {{0,0}}>
+        {{ q = QuantizeLinear<axis=0>(v, s, z) w = DequantizeLinear<axis=0>(q, s, z) {layers} }}"""
+    assert ("DequantizeLinear" in check(None, parse(text, 17), target=target).operators) == stays

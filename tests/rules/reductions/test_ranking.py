@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from dice import Fixed, Static, check, declined, drawn, one_node
-from harness import Case, assert_same_outputs, parse, rewrite, rtx_errors, rule_tests, sample_feeds
+from harness import Case, assert_same_outputs, fixed_in, parse, rewrite, rtx_errors, rule_tests, sample_feeds
 from models.htp import unary as htp_unary
 from models.integers import typed
 from models.unary import unary
@@ -35,7 +35,7 @@ CASES = [
     ),
     Case(
         "softmax-of-row",
-        "(float[N] x) => (float[N] y) { y = LogSoftmax<axis=0>(x) }",
+        "(float[N] x) => (float[N] y) { y = Softmax<axis=0>(x) }",
         {"opset": 12},
         scopes=["top", "loop"],
         builds=["top"],
@@ -50,6 +50,13 @@ CASES = [
         builds=["top"],
     ),
     htp_unary("last-index-by-reversal", "int32", "3,9", "ArgMax<axis=1,select_last_index=1>(x)", result="int64[3,1]"),
+    fixed_in(
+        "trt8.6",
+        "trt8.5",
+        "top-k-at-most",
+        """(float[B] x) => (float[?] y, int64[?] i) <int64[1] most = {2}>
+        { n = Shape(x) k = Min(n, most) y, i = TopK(x, k) }""",
+    ),
 ]
 test_rule = rule_tests(CASES)
 

@@ -1,6 +1,7 @@
 import numpy as np
+import pytest
 from dice import Fixed, check, drawn, one_node
-from harness import Case, assert_same_outputs, frozen, parse, rewrite, rule_tests, runner
+from harness import Case, assert_same_outputs, fixed_in, frozen, parse, rewrite, rule_tests, runner
 from models.htp import unary
 from models.integers import typed
 
@@ -8,6 +9,10 @@ PRODUCT = "(float[B,T] x) => (float[B,T] y) <int64 axis = {1}> { y = CumProd(x, 
 RTX = {"target": "trt-rtx"}
 TOP = {"scopes": ["top"]}
 
+SCORES = "(float[B,4] x) => (float[B,4] y) { s = @(x) y = LogSoftmax(s) }"
+LONG_SUM = "(float16[B,3] x) => (float16[1,1] y) { y = ReduceLogSumExp(x) }"
+TWINS = """(float[B,3,4] x) => (float[B,3,4] y) <int64 a = {0}, int64 b = {-1}>
+    { p = CumSum(x, a) q = CumSum(x, b) y = Sub(p, q) }"""
 CASES = [
     Case("cumprod-by-doubling", PRODUCT, frozen(x=[[1, 2, 3]]), opset=26, builds=["top"]),
     typed("reduce-bool-as-integer", "bool", "(T[B,4] x) => (T[1,1] y) { y = ReduceMin(x) }", opset=20, builds=["top"]),
@@ -34,6 +39,12 @@ CASES = [
         opset=17,
     ),
     unary("plain-cumsum", "float", "3,4", "CumSum<exclusive=1,reverse=1>(x, a)", "int64 a = {-1}"),
+    Case("log-softmax-by-shift", SCORES.replace("@", "Relu"), SCORES.replace("@", "Tanh")),
+    Case("shift-log-sum-exp", LONG_SUM, LONG_SUM.replace("B,3", "2,3"), id="half", builds=["top"]),
+    fixed_in("trt10.7", "trt10.11", "cumsum-of-transposed", TWINS),
+    fixed_in(
+        "trt10.7", "trt10.11", "plain-cumsum", TWINS.replace("CumSum(x, b)", "CumSum<reverse=1>(x, a)"), id="twin"
+    ),
 ]
 test_rule = rule_tests(CASES)
 
@@ -66,3 +77,10 @@ def test_norm_keeps_its_axes_where_the_opset_stays():
     fixed = rewrite(model, "trt8.6", disable=("lower-opset",))
     assert "reduce-through-sum" in fixed.rules
     assert_same_outputs(model, fixed.model, [{"x": np.arange(8, dtype=np.float32).reshape(2, 4)}])
+
+
+@drawn(1)
+@pytest.mark.parametrize(("opset", "axis"), [(11, 1), (11, -1), (13, 0), (13, -1)])
+def test_log_softmax_of_scores_far_apart(dice, opset, axis):
+    model, feed = one_node("LogSoftmax", [dice.floats([2, 3, 4], -300, 300)], opset=opset, axis=axis)
+    assert np.isfinite(check("log-softmax-by-shift", model, feed)[0]).all()

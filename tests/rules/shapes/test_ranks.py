@@ -1,7 +1,8 @@
 import math
 
 import numpy as np
-from dice import drawn
+import pytest
+from dice import check, drawn
 from harness import assert_same_outputs, parse, rewrite, rule_tests
 from models.htp import everywhere, htp, unary
 
@@ -104,3 +105,20 @@ def test_random_operators_on_many_axes(dice):
     assert max(fact.rank for fact in facts if not fact.is_constant) <= 5
     feed = {name: rng.random(math.prod(shape), np.float32) for name, shape in (("x", dims), ("z", other))}
     assert_same_outputs(original, result.model, [feed])
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        "t = Transpose<perm=[0,8,7,6,5,4,3,2,1]>(r)",
+        "t = Mul(r, r)",
+        "t = Softmax<axis=3>(r)",
+        "t = ReduceMax<axes=[1,4]>(r)",
+        "d = Shape(r) m = Neg(r) t = Reshape(m, d)",
+    ],
+)
+def test_more_than_eight_axes_with_a_dynamic_batch(middle):
+    text = f"""(float[B,256] x) => (float[?,?] y) <int64[9] s = {{-1,2,2,2,2,2,2,2,2}}, int64[2] o = {{-1,32}}>
+        {{ r = Reshape(x, s) {middle} y = Reshape(t, o) }}"""
+    rules = check(None, parse(text, 17), builds=True).rules
+    assert ("shape-by-formula" in rules) == ("Shape" in middle)

@@ -1,4 +1,5 @@
-from harness import Case, parse, rewrite, rule_tests
+import numpy as np
+from harness import Case, fixed_in, parse, rewrite, rule_tests
 from models.htp import htp
 from models.int64 import case
 from models.loops import NUMBERS
@@ -56,6 +57,14 @@ CASES = [
     htp(
         "drop-empty-parts",
         "(float[1,0,4] past, float[1,2,4] x) => (float[1,2,4] y) { n = Neg(past)  y = Concat<axis=1>(n, x) }",
+    ),
+    fixed_in(
+        "trt10.0",
+        "trt8.6",
+        "name-wildcard-size",
+        "(float[B,2,3] x) => (float[B,6] y) <int64[2] s = {0,-1}> { y = Reshape(x, s) }",
+        options={"profile": {"x": [[0, 2, 3], [2, 2, 3], [3, 2, 3]]}, "data": [{"x": np.ones([2, 2, 3], np.float32)}]},
+        builds=[],
     ),
 ]
 test_rule = rule_tests(CASES)
