@@ -18,6 +18,11 @@ from polyfix.extension import internals
 from polyfix.extension.arguments import FixArgs
 
 BACKEND = "polyfix.extension.backend"
+# Polygraphy's flags that a strongly typed network refuses.
+_WEAK_TYPING_FLAGS = (
+    *("fp16", "bf16", "fp8", "int8", "precision_constraints", "layer_precisions", "tensor_dtypes", "all_tensor_dtypes"),
+    "use_dla",
+)
 
 
 def invoke(script: Script, name: str, *args: Any, **kwargs: Any) -> Any:
@@ -55,6 +60,7 @@ class FlagArgs(FixArgs):
         super().parse_impl(args)
         self.options["report"] = args.polyfix_report
         self.enabled: bool = args.polyfix
+        self._sets_precision = any(getattr(args, name, None) not in (None, False, "none") for name in _WEAK_TYPING_FLAGS)
         if not self.enabled and (flags := internals.given_flags(self, args)):
             G_LOGGER.critical(f"{flags[0]} does nothing without --polyfix.")
         for library in self.options["plugins"] if self.enabled else ():
@@ -135,8 +141,13 @@ class FlagArgs(FixArgs):
                 script.append_preimport(safe(f"from {BACKEND} import select_tensorrt\nselect_tensorrt(rtx=True)"))
             if self.options["plugins"]:
                 script.append_preimport(safe(f"from {BACKEND} import prepare_for_plugins\nprepare_for_plugins()"))
+            path, network = model(script), self.arg_groups[TrtLoadNetworkArgs]
+            typing = network.strongly_typed
+            if self.enabled and not (typing or self._sets_precision or config.USE_TENSORRT_RTX):
+                typing = inline(invoke(script, "NeedsStrongTyping", path))
             with (
-                internals.replaced(self.arg_groups[ModelArgs], path=model(script)),
+                internals.replaced(network, strongly_typed=typing),
+                internals.replaced(self.arg_groups[ModelArgs], path=path),
                 internals.replaced(self.arg_groups[OnnxLoadArgs], must_use_onnx_loader=lambda **_: False),
             ):
                 return stock(script)

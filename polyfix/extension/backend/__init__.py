@@ -3,7 +3,7 @@
 from polyfix.extension.backend.adapters import FixedRunner, FrozenRunner, Inputs, RecordingRunner
 from polyfix.extension.backend.comparators import CompareBoxes, CompareOutputs, CompareUnordered
 from polyfix.extension.backend.inputs import LoadInputs
-from polyfix.extension.backend.loaders import ExposeTensors, FixOnnx
+from polyfix.extension.backend.loaders import ExposeTensors, FixOnnx, NeedsStrongTyping
 from polyfix.extension.backend.plugins import prepare_for_plugins
 from polyfix.extension.backend.qnn import QnnRunner
 from polyfix.extension.backend.raw import RawRunner
@@ -19,6 +19,7 @@ __all__ = [
     "FrozenRunner",
     "Inputs",
     "LoadInputs",
+    "NeedsStrongTyping",
     "QnnRunner",
     "RawRunner",
     "RecordingRunner",

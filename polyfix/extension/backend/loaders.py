@@ -28,6 +28,8 @@ from polyfix.files import load_model
 from polyfix.files.inputs import files_named
 from polyfix.report import Report
 from polyfix.report.terminal import summary
+from polyfix.targets.catalog import choose_target
+from polyfix.targets.tensorrt.target import TensorRT
 from polyfix.verify.values import doubts
 
 Loaded: TypeAlias = str | os.PathLike[str] | onnx.ModelProto
@@ -144,6 +146,20 @@ def _with_typed_outputs(model: Path | onnx.ModelProto) -> Path | onnx.ModelProto
     if isinstance(model, onnx.ModelProto) and not all(output.type.WhichOneof("value") for output in model.graph.output):
         return onnx.shape_inference.infer_shapes(model, data_prop=True)
     return model
+
+
+class NeedsStrongTyping:
+    """For the `strongly_typed` of Polygraphy's network loaders: true if TensorRT must obey the model's own types.
+
+    It reads the file that `path` gives only when the loader asks.
+    """
+
+    def __init__(self, path: Callable[[], str], target: str = "trt") -> None:
+        self._path, self._target = path, target
+
+    def __bool__(self) -> bool:
+        target = choose_target(self._target)
+        return isinstance(target, TensorRT) and target.is_strongly_typed(load_model(Path(self._path())))
 
 
 class ExposeTensors(_FileLoader):

@@ -21,7 +21,13 @@ _GUESSED = "The sizes were guessed: give the real ones with --trt-min-shapes and
 
 
 def confirm(
-    module: str, work: Workspace, path: Path, sampler: Sampler, feeds: Sequence[Feed], progress: Progress
+    module: str,
+    work: Workspace,
+    path: Path,
+    sampler: Sampler,
+    feeds: Sequence[Feed],
+    progress: Progress,
+    weak: Sequence[str] | None = None,
 ) -> Verdict:
     """`feeds` are inputs that the model is known to run on, for the dimensions that no profile gives."""
     target = work.target
@@ -35,7 +41,7 @@ def confirm(
             return not_confirmed(f"{target} did not start: {error}")
         try:
             profiles = build_profiles(work, sampler, feeds) if building else None
-            errors = child.call("compile_model", module, str(path), profiles)
+            errors = child.call("compile_model", module, str(path), profiles, weak)
         except ChildTimeout as error:
             advice = "Raise --timeout, or use --check parse."
             blocker = Blocker("compiler", f"{target} did not finish.", "", detail=f"{error}.", advice=advice)

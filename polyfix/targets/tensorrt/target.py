@@ -12,7 +12,6 @@ import onnx_ir as ir
 from polyfix.authoring import Workspace
 from polyfix.facts import NodeView
 from polyfix.files.inputs import Feed
-from polyfix.ir import graphs
 from polyfix.ir.traits import RECURRENT
 from polyfix.options import Options
 from polyfix.progress import Progress
@@ -24,6 +23,7 @@ from polyfix.targets.tensorrt import check
 from polyfix.targets.tensorrt.libraries import libraries, list_plugins, usage
 from polyfix.targets.tensorrt.limits import TABLE
 from polyfix.targets.tensorrt.plugins import Registry
+from polyfix.targets.tensorrt.precisions import precisions
 from polyfix.verify.compiler import Verdict
 from polyfix.verify.samples import Sampler
 
@@ -68,18 +68,27 @@ class TensorRT(Target):
             return "TensorRT's parser pads by `sequence_lens` with FP32 zeros, and refuses FP16 beside them."
         return None
 
+    def is_strongly_typed(self, model: ir.Model) -> bool:
+        """Whether to build with trtexec's `--stronglyTyped`, which is Polygraphy's `--strongly-typed`.
+
+        TensorRT 11 and TensorRT-RTX always do so, and 8 cannot. TensorRT 10 needs it for a model with types below
+        FP32. Any other keeps the default, weak typing, under which the user may still add `--fp16`.
+        """
+        return self.within("trt>=11 rtx") or (self.within("trt>=10") and bool(precisions(model)))
+
     def compile(
         self, work: Workspace, path: Path, feeds: Sequence[Feed], sampler: Sampler, progress: Progress
     ) -> Verdict:
-        return check.confirm(self.module, work, path, sampler, feeds, progress)
+        weak = None if self.is_strongly_typed(work.model) else precisions(work.model)
+        return check.confirm(self.module, work, path, sampler, feeds, progress, weak)
 
     def next_command(self, work: Workspace, output: Path) -> str:
         engine = commands.file_argument(output.with_name(f"{output.name.removesuffix('.onnx')}.engine"))
         words = ["polygraphy", "convert", *commands.model_arguments(output), "-o", engine]
         if self.within("trt<9"):  # it has no strong typing, so the builder must be allowed each type
-            words += ["--int8"] * any(node.op_type == "DequantizeLinear" for node in graphs.walk(work.model.graph))
-            words += ["--fp16", "--precision-constraints", "obey"] * work.options.fp16
-        elif self.within("trt<11"):
+            words += [f"--{flag.lower()}" for flag in precisions(work.model)]
+            words += ["--precision-constraints", "obey"] * ("--fp16" in words)
+        elif self.within("trt<11") and self.is_strongly_typed(work.model):
             words.append("--strongly-typed")
         words += commands.profile_arguments(work.profiles)
         words += ["--plugins", *libraries(work.options)] * bool(work.options.plugins)

@@ -71,16 +71,19 @@ def list_plugins(module: str | None, libraries: Sequence[str]) -> set[tuple[str,
     return found
 
 
-def compile_model(module: str, path: str, profiles: list[dict[str, Any]] | None) -> list[tuple[int | None, str, str]]:
+def compile_model(
+    module: str, path: str, profiles: list[dict[str, Any]] | None, weak: Sequence[str] | None = None
+) -> list[tuple[int | None, str, str]]:
     """The errors, each with its node's index and name where known. Without profiles the model is only parsed.
 
-    A profile is the `Ranges` of `verify/compiler.py`.
+    A profile is the `Ranges` of `verify/compiler.py`. The network is strongly typed, unless `weak` lists the
+    builder's precision flags.
     """
     trt, log, builder = _compiler(module)
     _errors.clear()
     flags = trt.NetworkDefinitionCreationFlag
-    is_rtx, major = module == "tensorrt_rtx", int(trt.__version__.split(".")[0])
-    network = builder.create_network(1 << int(flags.STRONGLY_TYPED if is_rtx or major >= 10 else flags.EXPLICIT_BATCH))
+    is_rtx = module == "tensorrt_rtx"
+    network = builder.create_network(1 << int(flags.STRONGLY_TYPED if weak is None else flags.EXPLICIT_BATCH))
     parser = trt.OnnxParser(network, log)
     if not parser.parse_from_file(path):
         errors = [parser.get_error(index) for index in range(parser.num_errors)]
@@ -89,12 +92,14 @@ def compile_model(module: str, path: str, profiles: list[dict[str, Any]] | None)
     if profiles is None:
         return []
     config = builder.create_builder_config()
+    for name in weak or ():
+        config.set_flag(getattr(trt.BuilderFlag, name))
     for ranges in profiles:
         config.add_optimization_profile(_profile(builder, network, ranges))
     if is_rtx:  # naming an architecture lets it build without a GPU
         config.num_compute_capabilities = 1
         config.set_compute_capability(trt.ComputeCapability.SM89, 0)
-    else:
+    elif hasattr(config, "builder_optimization_level"):  # from 8.6 on
         config.builder_optimization_level = 0
     if builder.build_serialized_network(network, config) is None:
         return [(None, "", _errors[0] if _errors else "The builder gave no reason.")]
