@@ -60,7 +60,9 @@ class FlagArgs(FixArgs):
         super().parse_impl(args)
         self.options["report"] = args.polyfix_report
         self.enabled: bool = args.polyfix
-        self._sets_precision = any(getattr(args, name, None) not in (None, False, "none") for name in _WEAK_TYPING_FLAGS)
+        self._sets_precision = any(
+            getattr(args, name, None) not in (None, False, "none") for name in _WEAK_TYPING_FLAGS
+        )
         if not self.enabled and (flags := internals.given_flags(self, args)):
             G_LOGGER.critical(f"{flags[0]} does nothing without --polyfix.")
         for library in self.options["plugins"] if self.enabled else ():

@@ -105,6 +105,7 @@ def test_no_next_command_names_a_model_that_is_blocked_or_gone(tmp_path):
 
 def test_convert_renames_the_flags_of_polyfix_and_not_those_of_the_next_command(tmp_path):
     flags = ("--polyfix", "--polyfix-target", "trt8.6", "--polyfix-fp16", "--polyfix-no-verify")
-    done = polygraphy("convert", saved(MISH, tmp_path / "m.onnx"), "-o", tmp_path / "o.onnx", *flags)
+    half = "(float16[2] x) => (float16[2] y) { y = Relu(x) }"
+    done = polygraphy("convert", saved(half, tmp_path / "m.onnx"), "-o", tmp_path / "o.onnx", *flags)
     before, command = done.text.split("Next: ")
     assert "--polyfix-no-verify" in before and " --fp16 " in command
