@@ -51,9 +51,10 @@ class Job:
         """Write the fixed model, also if blockers are left. On an error, `output` stays as it was."""
         check_writable(output)
         report = self.report
-        with orderly_exit(), self._cleanup, paused_collector():
+        with orderly_exit(), self._cleanup, contextlib.ExitStack() as first, paused_collector():
             model, has_weights_file = self._load(output)
             original = Original(self.recipe, model, self._cleanup)
+            first.callback(original.runtime.stop)  # Windows deletes no file that a process has open
             rewriter = self.recipe.start(model)
             report.checks += original.run(rewriter.work)
 

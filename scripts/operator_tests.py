@@ -30,7 +30,8 @@ def array(value: object) -> np.ndarray:
 
 def operator_tests(pattern: str) -> Iterator[Test]:
     """Those whose name matches the regular expression."""
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         found = load_model_tests(kind="node")
     for test in found:
         graph, name = test.model.graph, test.name.removeprefix("test_")

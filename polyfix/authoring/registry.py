@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import onnx_ir as ir
 
 from polyfix.forms.dialect import Dialect
 from polyfix.forms.form import ANY, Form, first_paragraph, public_name
+from polyfix.words import Word
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 Forms = Form | Iterable[Form]
@@ -19,7 +19,7 @@ Forms = Form | Iterable[Form]
 CALL = "a call"  # in place of an operator: any call of one of the model's local functions
 
 
-class Grade(enum.StrEnum):
+class Grade(Word):
     """How closely a rewrite keeps the model's meaning, from the best down."""
 
     EXACT = "exact"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +56,9 @@ class Tolerance:
     absolute: float = 0
 
     @classmethod
-    def of(cls, want: np.ndarray, got: np.ndarray, precision: str | None = None, relative: float | None = None) -> Self:
+    def of(
+        cls, want: np.ndarray, got: np.ndarray, precision: str | None = None, relative: float | None = None
+    ) -> Tolerance:
         if relative is not None and not relative >= 0:
             raise PolyfixError(f"A tolerance cannot be {relative}.")
         precision = coarsest(precision, *(_OF_TYPE.get(x.dtype.name, "int8") for x in (want, got) if is_float(x)))

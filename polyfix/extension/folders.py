@@ -131,7 +131,7 @@ def _handle_or_end(handle: Callable[[Task], Report], task: Task) -> Report:
 def _start(scripts: Sequence[str]) -> None:
     def leave_with(parent: Any) -> None:
         parent.join()
-        os.kill(os.getpid(), signal.SIGTERM)
+        signal.raise_signal(signal.SIGTERM)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C, and then ends this process
     threading.Thread(target=leave_with, args=(multiprocessing.parent_process(),), daemon=True).start()

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import io
 import os
 import signal
+import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -69,6 +71,8 @@ class ModelTool(Tool):
 
 def interruptible(command: Callable[[argparse.Namespace], int | None], args: argparse.Namespace) -> int | None:
     """Run the command so that Ctrl-C or SIGTERM ends it with no traceback and no temporary file left."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has no letters for the names in some models
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with orderly_exit():
             return command(args)

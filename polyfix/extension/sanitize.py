@@ -37,7 +37,7 @@ class Sanitize(ModelTool):
 
     def run_impl(self, args: argparse.Namespace) -> int:
         model, output = Path(args.model_file), Path(args.output)
-        if args.output.endswith(os.sep) and not model.is_dir():
+        if args.output.endswith(("/", os.sep)) and not model.is_dir():
             G_LOGGER.critical(f"Cannot write the output '{args.output}': it names a folder, and the model is one file.")
         if args.netron and model.is_dir():
             G_LOGGER.critical("--netron shows one model, and cannot be used with a folder.")

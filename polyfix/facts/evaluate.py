@@ -84,7 +84,8 @@ def _run(model: bytes) -> list[np.ndarray] | None:
     except Exception:  # no kernel; ONNX Runtime's errors share no narrower base
         from onnx.reference import ReferenceEvaluator
 
-        with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+        with contextlib.suppress(Exception), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             return [np.asarray(array) for array in ReferenceEvaluator(model).run(None, {})]
         return None
     with contextlib.suppress(Exception):  # a node that fails here fails at run time too, if it is ever reached

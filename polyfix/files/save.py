@@ -13,7 +13,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import BinaryIO
 
 import onnx_ir as ir
 
@@ -85,7 +85,7 @@ class Draft:
         self._owns_data = True
         self._is_publishing = False
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> Draft:
         with contextlib.ExitStack() as on_failure:
             on_failure.push(self)
             with self._writing():
@@ -99,7 +99,16 @@ class Draft:
             return
         self.path.unlink(missing_ok=True)
         if self.data_path and self._owns_data:
-            self.data_path.unlink(missing_ok=True)
+            self._release_weights()
+            with contextlib.suppress(PermissionError):  # on Windows, while a runtime still maps the file
+                self.data_path.unlink(missing_ok=True)
+
+    def _release_weights(self) -> None:
+        """Unmap the files that the model's tensors were read from, since Windows deletes no mapped file."""
+        for tensor, _ in tensors(self._model):
+            if isinstance(tensor, ir.ExternalTensor):
+                with contextlib.suppress(BufferError):  # an array of it is still in use
+                    tensor.release()
 
     @property
     def size(self) -> int:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import graphlib
+import itertools
 import math
+import statistics
+from collections.abc import Iterable
 from dataclasses import dataclass
-
-from graph_layout import SugiyamaLayout
 
 from polyfix.report.record import Box, OutputError, Sketch
 
@@ -15,6 +17,7 @@ _MAX_CHARACTERS = 44
 _MAX_BARS = 14
 
 Point = tuple[float, float]
+Stop = int | tuple[int, int, int]  # a box, or the place where an arrow crosses a row
 
 
 @dataclass(frozen=True)
@@ -47,20 +50,38 @@ class Bar:
 
 @functools.lru_cache(1024)
 def _layout(size: int, arrows: tuple[tuple[int, int], ...]) -> tuple[list[Point], dict[tuple[int, int], list[Point]]]:
-    """In units of one column and one row, from (0, 0). Most fixes of a rule share it."""
-    links = [{"source": source, "target": target} for source, target in arrows]
-    layout = SugiyamaLayout(
-        nodes=[{} for _ in range(size)], links=links, size=(10**4, 10**4), layer_separation=1, node_separation=1
-    )
-    layout.run(center_graph=False)
-    places = [(node.x, node.y) for node in layout.nodes]
-    everything = [*places, *(point for bends in layout.edge_bends.values() for point in bends)]
-    left, top = min(x for x, _ in everything), min(y for _, y in everything)
+    """Each box's place and each arrow's bends, in columns and rows from (0, 0). Most fixes of a rule share them.
 
-    def moved(points: list[Point]) -> list[Point]:
-        return [(x - left, y - top) for x, y in points]
+    A box is one row below the lowest of its sources, and an arrow takes a place of its own in each row that it crosses.
+    """
+    sources: dict[Stop, list[Stop]] = {box: [a for a, b in arrows if b == box] for box in range(size)}
+    rows: dict[Stop, int] = {}
+    for box in graphlib.TopologicalSorter(sources).static_order():
+        rows[box] = max((rows[source] + 1 for source in sources[box]), default=0)
+    for box in range(size):  # an input or a constant goes right above its first reader
+        if not sources[box]:
+            rows[box] = min((rows[b] for a, b in arrows if a == box), default=1) - 1
+    bends = {(a, b): [(a, b, row) for row in range(rows[a] + 1, rows[b])] for a, b in arrows}
+    sources = {box: [] for box in range(size)}
+    for (a, b), stops in bends.items():
+        rows |= {stop: stop[2] for stop in stops}
+        for above, below in itertools.pairwise(list[Stop]([a, *stops, b])):
+            sources.setdefault(below, []).append(above)
+    columns: dict[Stop, float] = {}
+    for row in range(max(rows.values()) + 1):
+        wanted = {
+            stop: statistics.fmean(columns[each] for each in sources[stop]) if sources[stop] else math.inf
+            for stop in sources
+            if rows[stop] == row
+        }
+        order = sorted(wanted, key=wanted.__getitem__)
+        columns |= {stop: index - len(order) / 2 for index, stop in enumerate(order)}
+    left = min(columns.values())
 
-    return moved(places), {arrow: moved(bends) for arrow, bends in layout.edge_bends.items()}
+    def places(stops: Iterable[Stop]) -> list[Point]:
+        return [(columns[stop] - left, rows[stop]) for stop in stops]
+
+    return places(range(size)), {arrow: places(stops) for arrow, stops in bends.items()}
 
 
 def _lines(box: Box) -> list[str]:

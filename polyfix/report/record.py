@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import enum
 from dataclasses import dataclass, field, replace
+
+from polyfix.words import Word
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +65,7 @@ class ValueRange:
     detail: str = ""
 
 
-class Outcome(enum.StrEnum):
+class Outcome(Word):
     PASSED = "passed"
     FAILED = "failed"
     NOT_RUN = "not run"

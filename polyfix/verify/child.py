@@ -12,12 +12,14 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any, Self
+from typing import Any
 
 from polyfix.errors import brief
 from polyfix.progress import Progress
 
 CPU_WORKER = "polyfix.verify.cpu_worker"
+# The child finds modules where its parent does, and not in the current folder, which may hold an `onnx.py`.
+_SERVE = "import sys; sys.path[:] = sys.argv[2:]; from polyfix.verify import serve; serve.main(sys.argv[1])"
 
 
 class ChildError(Exception):
@@ -39,7 +41,7 @@ class Child:
         self._worker, self._timeout, self._progress = worker, timeout, progress
         self._process: subprocess.Popen[bytes] | None = None
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> Child:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -58,7 +60,7 @@ class Child:
 
     def call(self, function: str, *arguments: Any) -> Any:
         if self._process is None:
-            command = [sys.executable, "-P", "-m", "polyfix.verify.serve", self._worker]
+            command = [sys.executable, "-c", _SERVE, self._worker, *filter(None, sys.path)]
             self._process = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
             )
@@ -80,8 +82,7 @@ class Child:
         except (EOFError, OSError, pickle.UnpicklingError):
             status = process.wait()
             self.stop()
-            cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-            raise ChildCrash(f"its process crashed ({cause})") from None
+            raise ChildCrash(f"its process crashed ({_cause(status)})") from None
         if not succeeded:
             raise ChildError(brief(result, 600))
         return result
@@ -92,3 +93,8 @@ def _exchange(process: subprocess.Popen[bytes], request: Any) -> Any:
     pickle.dump(request, process.stdin, pickle.HIGHEST_PROTOCOL)
     process.stdin.flush()
     return pickle.load(process.stdout)
+
+
+def _cause(status: int) -> str | None:
+    """Windows tells a crash by a code such as 0xc0000005, an access violation."""
+    return signal.strsignal(-status) if status < 0 else f"exit status {hex(status) if status > 255 else status}"

@@ -61,5 +61,6 @@ def _reference_operator(name: str, function: Callable[..., Any]) -> Any:
 
 def run(feed: dict[str, np.ndarray]) -> list[Any]:
     assert _run is not None
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         return list(_run(None, feed))

@@ -4,25 +4,25 @@ import importlib
 import os
 import pickle
 import queue
-import sys
 import threading
-from typing import Any
+from typing import Any, BinaryIO
 
 
-def _listen(requests: queue.Queue[Any]) -> None:
+def _listen(pipe: BinaryIO, requests: queue.Queue[Any]) -> None:
     try:
         while True:
-            requests.put(pickle.load(sys.stdin.buffer))
+            requests.put(pickle.load(pipe))
     finally:  # the parent is gone, so a build of many minutes is of no use to anyone
         os._exit(0)
 
 
-def main() -> None:
-    replies = os.fdopen(os.dup(1), "wb")
+def main(worker: str) -> None:
+    pipe, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # on Windows, a DLL does not load while standard input is being read
     os.dup2(2, 1)  # libraries print
     requests: queue.Queue[Any] = queue.Queue()
-    module = importlib.import_module(sys.argv[1])
-    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
+    module = importlib.import_module(worker)
+    threading.Thread(target=_listen, args=(pipe, requests), daemon=True).start()
     while True:
         name, arguments = requests.get()
         try:
@@ -31,7 +31,3 @@ def main() -> None:
             reply = False, str(error) or type(error).__name__
         pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
         replies.flush()
-
-
-if __name__ == "__main__":
-    main()

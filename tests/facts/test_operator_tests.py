@@ -35,7 +35,8 @@ def refutation(test, dynamic):
 
 
 def test_no_expected_output_refutes_a_fact():
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         tests = load_model_tests(kind="node")
     tests = [
         test

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from polyfix.facts import Fact, NodeView
 from polyfix.ir import graphs
 from polyfix.ir.traits import CASTS, LAYERS, TYPE_BLIND
 from polyfix.passes.types.groups import holds_containers
+from polyfix.words import Word
 
 FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 # A node that stays in FP32 has its reason under this key, so that a second run leaves it alone.
@@ -28,7 +28,7 @@ _SETTINGS = ("ratio", "roi")
 _HALF_NAME = "tensor(float16)"
 
 
-class Reason(enum.StrEnum):
+class Reason(Word):
     """Why a node stays in FP32."""
 
     OPERATOR = "no FP16 form"

@@ -17,11 +17,12 @@ from polyfix.authoring import Workspace
 from polyfix.forms.dialect import Dialect
 from polyfix.ir import graphs
 from polyfix.verify.values.uses import Uses
+from polyfix.words import Word
 
 T = ir.DataType
 
 
-class Narrowing(enum.StrEnum):
+class Narrowing(Word):
     """A way in which the fixed model, or the target, holds numbers in fewer bits than the original does."""
 
     INT64 = "INT64 in 32 bits"
