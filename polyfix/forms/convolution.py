@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import numpy as np
+import onnx_ir as ir
 
 from polyfix.facts import Dim, NodeView, symbolic
 from polyfix.forms.form import form
+from polyfix.ir import graphs
+from polyfix.ir.traits import DEQUANTIZING
 
 
 def implied_padding(node: NodeView) -> list[Dim]:
@@ -90,3 +93,26 @@ def dynamic_channels(node: NodeView) -> bool:
 def number_added_to_conv(node: NodeView) -> bool:
     """A single number that is added to the result of a 1-D Conv."""
     return (at := convolved_input(node)) is not None and single_number(node, 1 - at) is not None
+
+
+@form("ConvTranspose")
+def dilated_transpose(node: NodeView) -> bool:
+    """ConvTranspose with dilation."""
+    return max(node.attr("dilations") or [1]) > 1
+
+
+def _reading_operators(weights: ir.Value) -> set[str]:
+    """Those that read the tensor, as it is or dequantized."""
+    found: set[str] = set()
+    for user in weights.consumers():
+        operator = graphs.operator(user)
+        found |= _reading_operators(user.outputs[0]) if operator in DEQUANTIZING else {operator}
+    return found - {"Shape", "Size"}
+
+
+@form("Conv", "ConvTranspose")
+def shared_weights(node: NodeView) -> bool:
+    """A convolution whose constant weights another operator reads too."""
+    dequantize = node.producer(1, *DEQUANTIZING)
+    weights = dequantize.input_value(0) if dequantize else node.input_value(1)
+    return weights is not None and node.facts[weights].stored is not None and len(_reading_operators(weights)) > 1

@@ -11,6 +11,7 @@ from polyfix.facts.ranges import range_of
 from polyfix.forms.form import form
 from polyfix.forms.indexing import can_be_negative
 from polyfix.forms.types import INTEGERS
+from polyfix.ir.traits import DEQUANTIZING
 
 
 @form("Mod")
@@ -59,3 +60,10 @@ def cast_of_sign_or_byte(node: NodeView) -> bool:
 def random_seed(node: NodeView) -> bool:
     """A random operator with a `seed`."""
     return "seed" in node.node.attributes
+
+
+@form("Clip")
+def computed_bound(node: NodeView) -> bool:
+    """Clip with a bound that is not a constant."""
+    sources = ((fact, node.producer(at, *DEQUANTIZING)) for at, fact in enumerate(node.inputs) if at and fact)
+    return not all((source[0] if source else fact).is_constant for fact, source in sources)

@@ -48,6 +48,19 @@ def resize_outer_axes(node: NodeView) -> bool:
 
 
 @form("Resize")
+def resize_beyond_space(node: NodeView) -> bool:
+    """Resize of the batch or the channels, or of a tensor without spatial axes."""
+    pairs = zip(node[0].dims[:2], node.outputs[0].dims, strict=False)
+    return node[0].rank < 3 or any(symbolic.equal(before, after) is False for before, after in pairs)
+
+
+@form("Resize")
+def interpolated_volume(node: NodeView) -> bool:
+    """Resize that interpolates a tensor of five axes."""
+    return node[0].rank == 5 and node.attr("mode") != "nearest"
+
+
+@form("Resize")
 def resize_axes(node: NodeView) -> bool:
     """Resize with `axes`."""
     return node.attr("axes") is not None

@@ -7,6 +7,7 @@ import onnx_ir as ir
 from polyfix.facts import NodeView
 from polyfix.facts.view import normal_axis
 from polyfix.forms.form import form
+from polyfix.ir.traits import DEQUANTIZING
 
 
 @form("GroupNormalization")
@@ -72,3 +73,16 @@ def norm_order_or_l1(node: NodeView) -> bool:
 def odd_global_norm(node: NodeView) -> bool:
     """GlobalLpPool with an odd `p`."""
     return node.attr("p") % 2 != 0
+
+
+@form("BatchNormalization", "InstanceNormalization")
+def norm_of_volume(node: NodeView) -> bool:
+    """BatchNormalization or InstanceNormalization over more than two spatial axes."""
+    return node[0].rank > 4
+
+
+@form("BatchNormalization")
+def computed_statistics(node: NodeView) -> bool:
+    """BatchNormalization whose scale, bias, mean or variance is not a constant."""
+    sources = (node.producer(at, *DEQUANTIZING) for at in range(1, 5))
+    return not all((each[0] if each else node[at]).is_constant for at, each in enumerate(sources, 1))

@@ -11,6 +11,7 @@ from polyfix.forms.form import form
 from polyfix.ir import graphs
 from polyfix.ir.traits import RECURRENT, REORDERING
 
+USUAL_ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 _TAKERS = {
     "activation_alpha": {"affine", "elu", "hardsigmoid", "leakyrelu", "scaledtanh", "thresholdedrelu"},
     "activation_beta": {"affine", "hardsigmoid", "scaledtanh"},
@@ -75,3 +76,17 @@ def widened_recurrent_input(node: NodeView) -> bool:
         if (value := producer.inputs[0]) is not None and node.facts[value].dtype is ir.DataType.FLOAT16:
             return True
     return False
+
+
+@form(*RECURRENT)
+def short_sequences(node: NodeView) -> bool:
+    """A recurrent operator whose `sequence_lens` may end a sequence early."""
+    lengths = node.input("sequence_lens")
+    return lengths is not None and (lengths.value is None or bool((lengths.value != node[0].dims[0]).any()))
+
+
+@form(*RECURRENT)
+def unusual_cell(node: NodeView) -> bool:
+    """A recurrent operator with `clip`, or with other activations than its default ones."""
+    names, usual = list(node.attr("activations") or ()), USUAL_ACTIVATIONS[node.operator]
+    return node.attr("clip") is not None or names != usual * (len(names) // len(usual))

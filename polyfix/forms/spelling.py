@@ -69,3 +69,9 @@ def implied_zero_point(node: NodeView) -> bool:
 def implied_quantization_axis(node: NodeView) -> bool:
     """Quantization with several scales and no `axis`."""
     return "axis" not in node.node.attributes and node[1].rank == 1 and node[1].size != 1 and node[0].rank > 1
+
+
+@form("TopK")
+def axis_from_end(node: NodeView) -> bool:
+    """A negative `axis` other than the last."""
+    return node.attr("axis") < -1

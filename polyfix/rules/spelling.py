@@ -62,3 +62,9 @@ def state_zero_point(op: Site, x: Tensor, scale: Tensor) -> list[Tensor]:
 def state_quantization_axis(op: Site) -> list[Tensor]:
     """Writes out the default axis of the scales, 1."""
     return op.same(axis=1)
+
+
+@rule(*spelling.axis_from_end.operators, cures=spelling.axis_from_end)
+def count_axis_from_start(op: Site, x: Tensor, *, axis: int) -> list[Tensor]:
+    """Writes a negative `axis` as the same axis counted from the start."""
+    return op.same(axis=axis + x.rank)

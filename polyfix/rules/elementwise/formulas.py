@@ -11,13 +11,13 @@ import numpy as np
 import onnx_ir as ir
 
 from polyfix.authoring import Grade, Site, Tensor, rule
-from polyfix.forms.elementwise import floored_float_mod, infinity_test, single_operand
+from polyfix.forms.elementwise import computed_bound, floored_float_mod, infinity_test, single_operand
 from polyfix.forms.operators import missing_operator
 from polyfix.forms.types import half_mean
 from polyfix.ir.traits import DEQUANTIZING
 from polyfix.rules.booleans.masks import bounds, largest_finite
 from polyfix.rules.quantized.codes import STEPS
-from polyfix.rules.support.blocks import widened
+from polyfix.rules.support.blocks import scalar, widened
 
 # A minimax fit of atanh(erf(x)) / x by a polynomial in x * x, from the highest power down.
 _ERF = (3.22442157e-05, -4.15139080e-04, -4.96821694e-04, 1.02932929e-01, 1.12835817)
@@ -118,3 +118,10 @@ def drop_single_operand(op: Site, x: Tensor) -> Tensor:
 def mean_as_sum(op: Site, *xs: Tensor) -> Tensor:
     """mean(a, b, ...) = (a + b + ...) / n, computed in FP32."""
     return (functools.reduce(operator.add, (x.cast(ir.DataType.FLOAT) for x in xs)) / len(xs)).cast(xs[0].dtype)
+
+
+@rule("Clip", cures=computed_bound, finite_only=True)
+def clip_by_min_max(op: Site, x: Tensor, low: Tensor | None, high: Tensor | None) -> Tensor:
+    """clip(x, low, high) = min(max(x, low), high)."""
+    x = x if low is None else op.Max(x, scalar(op, low))
+    return x if high is None else op.Min(x, scalar(op, high))

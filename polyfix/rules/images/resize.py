@@ -11,9 +11,11 @@ from polyfix.authoring import Grade, Need, Site, Tensor, rule
 from polyfix.facts import Dim
 from polyfix.facts.view import normal_axis
 from polyfix.forms.images import (
+    interpolated_volume,
     resize_axes,
     resize_axes_unfilled,
     resize_beyond_sizes,
+    resize_beyond_space,
     resize_coordinates,
     resize_mode,
     resize_outer_axes,
@@ -43,7 +45,15 @@ class _Axis:
 
 @rule(
     "Resize",
-    cures=[resize_coordinates, resize_mode, resize_outer_axes, integer_data, resize_beyond_sizes],
+    cures=[
+        resize_coordinates,
+        resize_mode,
+        resize_outer_axes,
+        integer_data,
+        resize_beyond_sizes,
+        resize_beyond_space,
+        interpolated_volume,
+    ],
     grade=Grade.ROUNDING,
     tolerance=1e-4,
     finite_only=True,

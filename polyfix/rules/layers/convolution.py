@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
+import onnx_ir as ir
 
 from polyfix.authoring import Site, Tensor, rule
 from polyfix.facts import symbolic
@@ -10,14 +13,17 @@ from polyfix.forms.convolution import (
     computed_bias_before_padding,
     conv_rank,
     convolved_input,
+    dilated_transpose,
     dynamic_channels,
     implied_padding,
     number_added_to_conv,
     output_padding_with_auto_pad,
     output_shape_uneven,
     output_shape_unreachable,
+    shared_weights,
     single_number,
 )
+from polyfix.ir.traits import DEQUANTIZING
 from polyfix.rules.support.blocks import move_axis, positions, reshape, unsqueeze, within_budget
 from polyfix.rules.support.windows import Window, halves, kernel_of, same_padding, windows
 
@@ -134,3 +140,45 @@ def add_number_per_channel(op: Site, *xs: Tensor) -> Tensor:
     op.require(result.rank == 3, "the number has more axes than the Conv")
     (y,) = op.same(x, op.const(np.full([1, x.static(1), 1], single_number(op.view, 1 - at)), x.dtype))
     return y if result.shape == x.shape else op.Expand(y, op.Shape(xs[1 - at]))
+
+
+def _own_weights(op: Site, w: Tensor, change: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Tensor:
+    """A new initializer that no other node reads. Quantized weights stay quantized.
+
+    `change` gets the stored numbers, and the one that stands for 0 in a shape that broadcasts to them.
+    """
+    dequantize = w.made_by(*DEQUANTIZING)
+    array = (op.tensor(dequantize.input_value(0)) if dequantize else w).constant
+    zero = np.zeros((), array.dtype)
+    if dequantize and dequantize.input(2) is not None:
+        zero, axis = op.tensor(dequantize.input_value(2)).constant, dequantize.attr("axis", 1) % array.ndim
+        op.require(zero.size == 1 or (zero.ndim == 1 and axis < 2), "its weights are not quantized by channel")
+        zero = zero.reshape([-1 if each == axis else 1 for each in range(array.ndim)])
+    own = op.tensor(ir.Value(const_value=ir.Tensor(np.array(change(array, zero), order="C"))))
+    return op.redo(dequantize, own, *(x and op.tensor(x) for x in dequantize.node.inputs[1:]))[0] if dequantize else own
+
+
+@rule("Conv", "ConvTranspose", cures=shared_weights)
+def copy_shared_weights(op: Site, x: Tensor, w: Tensor, bias: Tensor | None) -> list[Tensor]:
+    """Gives the convolution a copy of its weights, which the compiler may then lay out as this node needs them."""
+    return op.same(x, _own_weights(op, w, lambda array, _: array), bias)
+
+
+@rule("ConvTranspose", cures=dilated_transpose, finite_only=True)
+def spread_kernel(op: Site, x: Tensor, w: Tensor, bias: Tensor | None, *, dilations: list[int]) -> list[Tensor]:
+    """A dilated kernel is a larger one with zeros between its taps."""
+    extents = [(size - 1) * step + 1 for size, step in zip(kernel_of(w), dilations, strict=True)]
+
+    def spread(array: np.ndarray, zero: np.ndarray) -> np.ndarray:
+        wide = np.array(np.broadcast_to(zero, [*array.shape[:2], *extents]))
+        wide[(..., *(slice(None, None, step) for step in dilations))] = array
+        return wide
+
+    if w.fact.is_constant or w.made_by(*DEQUANTIZING):
+        w = _own_weights(op, w, spread)
+    else:
+        for axis, (extent, step) in enumerate(zip(extents, dilations, strict=True), 2):
+            places = np.arange(extent)
+            is_tap = (places % step == 0).reshape([-1, *[1] * (w.rank - axis - 1)])
+            w = op.Gather(w, places // step, axis=axis) * is_tap
+    return op.same(x, w, bias, dilations=None, kernel_shape=extents)

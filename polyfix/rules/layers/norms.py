@@ -6,18 +6,21 @@ import numpy as np
 import onnx_ir as ir
 
 from polyfix.authoring import Grade, Site, Tensor, rule
+from polyfix.facts.symbolic import product
 from polyfix.facts.view import normal_axis
 from polyfix.forms.norms import (
     batch_norm_training,
+    computed_statistics,
     group_norm_per_channel,
     group_norm_rank,
     instance_norm_form,
     layer_norm_outputs,
+    norm_of_volume,
     norm_order,
     norm_order_or_l1,
 )
 from polyfix.forms.operators import missing_operator
-from polyfix.rules.support.blocks import norm, widened
+from polyfix.rules.support.blocks import norm, reshape, unsqueeze, widened
 
 
 def _moments(op: Site, x: Tensor, axes: list[int]) -> tuple[Tensor, Tensor]:
@@ -103,3 +106,19 @@ def decompose_lp_normalization(op: Site, x: Tensor, *, axis: int, p: int) -> Ten
     """x / sum(|x| ** p) ** (1 / p), and 0 where the norm is."""
     length = norm(op, x, p, lambda y: op.ReduceSum(y, axes=[axis]))
     return op.Where(op.Equal(length, 0), 0, widened(x) / length).cast(x.dtype)
+
+
+@rule("BatchNormalization", "InstanceNormalization", cures=norm_of_volume)
+def merge_spatial_axes(op: Site, x: Tensor, *weights: Tensor) -> Tensor:
+    """Normalizes a volume as an image, with all spatial axes but the last merged into one."""
+    op.require(not op.view.attr("training_mode") and len(op.outputs) == 1, "it is in training mode")
+    image = reshape(op, x, [*x.shape[:2], product(x.shape[2:-1]), x.shape[-1]])
+    return reshape(op, op.same(image, *weights)[0], x.shape)
+
+
+@rule("BatchNormalization", cures=computed_statistics, grade=Grade.ROUNDING, tolerance=1e-5)
+def decompose_batch_norm(op: Site, x: Tensor, *weights: Tensor, epsilon: float) -> Tensor:
+    """(x - mean) * (scale / sqrt(variance + epsilon)) + bias, for each channel."""
+    op.require(not op.view.attr("training_mode") and len(op.outputs) == 1, "it is in training mode")
+    scale, bias, mean, variance = (unsqueeze(op, each.cast(x.dtype), after=x.rank - 2) for each in weights)
+    return (x - mean) * (scale / op.Sqrt(variance + epsilon)) + bias

@@ -8,6 +8,7 @@ from typing import Any
 from polyfix.facts import NodeView
 from polyfix.forms import (
     attention,
+    convolution,
     elementwise,
     hashes,
     images,
@@ -21,6 +22,7 @@ from polyfix.forms import (
     shapes,
     sizes,
     spelled_out,
+    spelling,
     types,
 )
 from polyfix.targets.qnn.missing import lacks_operator, lacks_type
@@ -70,6 +72,16 @@ _ENTRIES = [
         name="attention",
         error="Attention: boolean attn_mask is not supported / Attention: nonpad_kv_seqlen is not supported by QNN EP",
     ),
+    # Convolutions
+    refuses(
+        convolution.dilated_transpose,
+        error="QNN's TransposeConv2d operator only supports default dilation values of 1.",
+    ),
+    misreads(
+        convolution.shared_weights,
+        "The provider lays out a convolution's weights once, for the first operator that reads them. The next one "
+        "then computes something else, or is refused.",
+    ),
     # Pooling
     refuses(
         pooling.pool_dilation_or_volume,
@@ -90,6 +102,12 @@ _ENTRIES = [
         error="QNN LayerNorm on HTP only supports normalization along the last axis.",
     ),
     refuses(norms.norm_order_or_l1, name="norm-order", error="QNN LpPool only supports p=1 or p=2."),
+    refuses(
+        norms.norm_of_volume,
+        error="QNN BatchNorm only supports input ranks of size <= 4. / QNN InstanceNorm only supports input ranks of "
+        "size 3 or 4.",
+    ),
+    refuses(norms.computed_statistics, error="QNN BatchNorm doesn't support dynamic scale."),
     # Formulas that overflow FP16
     misreads(
         spelled_out.length_overflows,
@@ -110,6 +128,19 @@ _ENTRIES = [
     ),
     # LSTM, GRU and RNN
     refuses(recurrent.recurrent_layout, "GRU", "LSTM", error="QNN EP doesn't support layout=1 for GRU"),
+    misreads(
+        recurrent.short_sequences,
+        "GRU and LSTM refuse `sequence_lens` that differ, and run past the end of equal ones.",
+        "GRU",
+        "LSTM",
+    ),
+    refuses(
+        recurrent.unusual_cell,
+        "GRU",
+        "LSTM",
+        error="QNN EP doesn't support clip for GRU. / QNN EP doesn't support non-default activations for LSTM.",
+    ),
+    misreads(recurrent.lstm_input_forget, "The provider ignores LSTM's `input_forget`."),
     # Matrix products and transforms
     refuses(matrices.gemm_scaled, name="gemm", error="QNN FullyConnected Op only support alpha=1.0."),
     refuses(matrices.einsum_beyond_matmul, name="einsum", error="Einsum unsupported equation"),
@@ -121,6 +152,11 @@ _ENTRIES = [
         name="resize",
         error="Resize doesn't support anti-aliasing. / Resize does not support coordinate_transformation_mode",
     ),
+    refuses(
+        images.resize_beyond_space,
+        error="Resize may only change the spatial dimensions. / Resize input must have a rank >= 3.",
+    ),
+    misreads(images.interpolated_volume, "Resize of a volume gives other values unless its mode is `nearest`."),
     misreads(
         images.grid_sample_beyond_bilinear,
         "GridSample samples only images on the HTP, has no cubic mode, and rounds ties up in the nearest mode.",
@@ -139,6 +175,8 @@ _ENTRIES = [
         error="QNN EP: does not support NoOp for reduction operators with empty axes.",
     ),
     refuses(reductions.cumsum_mode, error="QNN only supports default value 0 for exclusive attribute"),
+    refuses(types.integer_ranking, "ArgMin", name="integer-arg-min", error=_NOT_ADDED),
+    refuses(spelling.axis_from_end, error="Expected axis must be smaller than rank"),
     # Indexing
     refuses(
         indexing.scatter_beyond_sum,
@@ -182,6 +220,7 @@ _ENTRIES = [
         error="QNN Mod Op only support fmod == 0 for now.",
         advice="Export it as x - floor(x / y) * y.",
     ),
+    refuses(elementwise.computed_bound, error="QNN doesn't support dynamic min/max."),
     refuses(elementwise.single_operand, error="QNN EP requires Max to have at least 2 inputs."),
     misreads(
         elementwise.infinity_test,
