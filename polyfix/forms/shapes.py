@@ -6,6 +6,7 @@ import shlex
 
 from polyfix.facts import NodeView, symbolic
 from polyfix.forms.form import ANY, Finding, form
+from polyfix.forms.types import INTEGERS
 from polyfix.ir.traits import POINTWISE
 
 MAX_RANK = 5
@@ -15,6 +16,7 @@ _OTHERS_AT_FOUR = """
     And ArgMax ArgMin Cast CumSum Gather LayerNormalization LogSoftmax LpNormalization Max Min Neg Not Or
     RMSNormalization ReduceL2 ReduceMax ReduceMin TopK Xor
 """
+_ARITHMETIC = ("Add", "Div", "Mul", "ReduceSum", "Sub")
 _AT_MOST_FOUR = {*POINTWISE, *_OTHERS_AT_FOUR.split()} - _POINTWISE_AT_FIVE
 
 
@@ -65,9 +67,10 @@ def rank_too_high(node: NodeView) -> bool:
 
 @form(ANY)
 def rank_above_five(node: NodeView) -> str | None:
-    """A tensor of more than 5 axes, or of more than 4 at some operators."""
+    """A tensor of more than 5 axes, or of more than 4 at some operators and in integer arithmetic."""
     rank = max(len(fact.shape or ()) for fact in (*node.inputs, *node.outputs) if fact is not None)
-    return f"It works on {rank} axes." if rank > MAX_RANK - (node.operator in _AT_MOST_FOUR) else None
+    at_most_four = node.operator in _AT_MOST_FOUR or (node.operator in _ARITHMETIC and node[0].dtype in INTEGERS)
+    return f"It works on {rank} axes." if rank > MAX_RANK - at_most_four else None
 
 
 @form(ANY)

@@ -3,6 +3,7 @@ import onnx
 import pytest
 from dice import TARGETS, Fixed, check, one_node
 from harness import Case, fixed_in, parse, rewrite, rule_tests
+from models.htp import htp
 
 CONV = "(float[B,1,3,3] x, float[1,1,2,2] w) => (float[B,1,2,2] y) { y = Conv(x, w) }"
 DEQUANTIZE = (
@@ -11,6 +12,7 @@ DEQUANTIZE = (
 
 GEMM = "(float[B,2] x, float[2,2] w) => (float[B,2] y) { y = Gemm(x, w, @) }"
 SAME = '(float[B,1,4,4] x) => (float[B,1,4,4] y) { y = MaxPool<kernel_shape=[3,3], auto_pad="SAME_UPPER"@>(x) }'
+TOP_K = "(float[4,3,3] x) => (float[?,?,?] y) <int64[1] k = {{2}}> {{ y, i = TopK<axis={}>(x, k) }}"
 CASES = [
     fixed_in(
         "trt10.0",
@@ -36,6 +38,7 @@ CASES = [
     Case("drop-idle-pads", SAME.replace("@", ", pads=[0,0,0,0]"), SAME.replace("@", ""), builds=["top"]),
     fixed_in("trt10.0", "trt8.6", "state-zero-point", DEQUANTIZE.replace("@", "float s = {0.5}")),
     fixed_in("trt-rtx", "trt10.3", "state-quantization-axis", DEQUANTIZE.replace("@", "float[2] s = {0.5,2}")),
+    htp("count-axis-from-start", TOP_K.format(-3), near_miss=TOP_K.format(-1)),
 ]
 test_rule = rule_tests(CASES)
 

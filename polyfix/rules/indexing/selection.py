@@ -8,7 +8,7 @@ import onnx_ir as ir
 from polyfix.authoring import Builder, Site, Tensor, limited_by, rule
 from polyfix.facts import symbolic
 from polyfix.forms.operators import missing_operator
-from polyfix.forms.sizes import non_zero
+from polyfix.forms.sizes import non_zero, size_from_data
 from polyfix.ir.traits import ELEMENTWISE
 from polyfix.rules.support.blocks import INT64, count_kept, cut, full, positions, within_budget
 
@@ -26,7 +26,7 @@ def compress_as_gather(op: Site, x: Tensor, condition: Tensor, *, axis: int | No
     return op.Gather(x, op.Squeeze(op.NonZero(condition), axes=[0]), axis=axis)
 
 
-@rule("ScatterND", helps=non_zero, needs=limited_by(non_zero))
+@rule("ScatterND", helps=[non_zero, size_from_data], needs=limited_by(non_zero, size_from_data))
 def assign_with_where(op: Site, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str | None) -> Tensor | None:
     """`x[mask] = f(y[mask])` is Where(mask, f(y), x), where f is elementwise and all have the mask's shape."""
     mask = _mask_of(op, indices)

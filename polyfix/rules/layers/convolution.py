@@ -171,7 +171,7 @@ def spread_kernel(op: Site, x: Tensor, w: Tensor, bias: Tensor | None, *, dilati
 
     def spread(array: np.ndarray, zero: np.ndarray) -> np.ndarray:
         wide = np.array(np.broadcast_to(zero, [*array.shape[:2], *extents]))
-        wide[(..., *(slice(None, None, step) for step in dilations))] = array
+        wide[tuple(slice(None, None, step) for step in (1, 1, *dilations))] = array
         return wide
 
     if w.fact.is_constant or w.made_by(*DEQUANTIZING):

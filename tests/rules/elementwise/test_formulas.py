@@ -68,6 +68,7 @@ CASES = [
         options={"data": [{"x": np.float32([np.inf, -np.inf, -60000, 0])}]},
     ),
     htp_unary("drop-single-operand", "float", "3", "Sum(x)"),
+    htp("clip-by-min-max", "(float[3,8] x, float a, float b) => (float[3,8] y) { y = Clip(x, a, b) }"),
 ]
 test_rule = rule_tests(CASES)
 

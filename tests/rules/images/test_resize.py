@@ -14,6 +14,9 @@ RESIZE = """(float[1,1,4,4] x) => (float[1,1,?,?] y) <int64[4] s = {{1,1,{0},{0}
     {{ y = Resize<mode="nearest">(x, , , s) }}"""
 
 BY_AXES = "(float[B,1,2,2] x) => (float[B,1,4,4] y) <int64[2] s = {4,4}> { y = Resize<axes=[2,3]>(x, , , s) }"
+SCALED = """(float[1,2,2,3,2] x) => (float[?,?,?,?,?] y) <float[5] s = {{{}}}>
+    {{ y = Resize<mode="{}", coordinate_transformation_mode="asymmetric", nearest_mode="floor">(x, "", s) }}"""
+
 CASES = [
     typed(
         "move-as-float",
@@ -39,6 +42,18 @@ CASES = [
     Case("resize-by-gather", SHRINK % 1, SHRINK % 0, builds=["top"]),
     htp("resize-by-gather", RESIZE.format(3), near_miss=RESIZE.format(8)),
     Case("resize-all-axes", BY_AXES, BY_AXES.replace("B,", "2,"), id="dynamic", scopes=["top"]),
+    htp(
+        "resize-by-gather",
+        SCALED.format("1,2,1,1,1", "nearest"),
+        near_miss=SCALED.format("1,1,2,1,1", "nearest"),
+        id="channels",
+    ),
+    htp(
+        "resize-by-gather",
+        SCALED.format("1,1,2,2,2", "linear"),
+        near_miss=SCALED.format("1,1,2,2,2", "nearest"),
+        id="volume",
+    ),
 ]
 test_rule = rule_tests(CASES)
 

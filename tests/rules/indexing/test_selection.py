@@ -1,10 +1,13 @@
 import pytest
 from harness import Case, parse, rewrite, rule_tests
+from models.htp import htp
 from models.masks import graph
 
 ELEMENTS = "m = Greater(x, naught) found = NonZero(m) at = Transpose(found) v = GatherND(x, at)"
 SMALL = {"profile": {"x": [[1, 1, 3], [2, 3, 3], [4, 5, 3]]}}
 SELECTION = graph(f"{ELEMENTS} y = Neg(v)", "float[?] y")
+MASKED = """(int64[3,4] x) => (int64[3,4] y) <int64 two = {2}> { m = Greater(x, two)  found = NonZero(m)
+    at = Transpose(found)  v = GatherND(x, at)  u = Neg(v)  y = ScatterND(x, at, u) }"""
 
 CASES = [
     Case(
@@ -28,6 +31,7 @@ CASES = [
         options=SMALL,
         scopes=["top"],
     ),
+    htp("assign-with-where", MASKED, near_miss={"target": "trt10.3"}, id="htp"),
 ]
 test_rule = rule_tests(CASES)
 

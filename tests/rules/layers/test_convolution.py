@@ -1,6 +1,7 @@
 import numpy as np
 from dice import Fixed, Static, check, drawn, one_node
 from harness import Case, fixed_in, rewrite, rule_tests
+from models.htp import htp
 
 CONV = "(float[B,2,4,4,4,4] x, float[3,2,2,2,2,2] w) => (float[B,3,3,3,3,3] y) { y = Conv(x, w) }"
 VOLUME = "(float[B,2,4,4,4] x, float[3,2,2,2,2] w) => (float[B,3,3,3,3] y) { y = Conv(x, w) }"
@@ -16,6 +17,12 @@ PADS_CONV = """(float[B,1,H,8] x) => (float[B,1,P,4] y) <float[1,1,2,3] w = {1,2
 
 BIASED = """(float[B,1,3,3] x, float[1] b) => (float[B,1,?,?] y) <float[1,1,1,1] w = {2}>
     { y = ConvTranspose<strides=[2,2], output_padding=[1,1]>(x, w, b) }"""
+DILATED = """(float[1,2,4,4] x, float[8] v) => (float[1,1,?,?] y) <{}>
+    {{ {} y = ConvTranspose<strides=[2,1], dilations=[2,3], pads=[1,0,1,0]>(x, w) }}"""
+CODES = "uint8[2,1,2,2] q = {1,2,3,4,5,6,7,8}, float[2] s = {0.5,0.25}, uint8[2] z = {3,9}"
+SHARED = """(float[1,2,8] x) => (float[1,2,?] y) <float[2,2,3] w = {{1,2,3,4,5,6,7,8,9,1,2,3}}>
+    {{ u = {}(x, w)  y = Conv(u, w) }}"""
+
 CASES = [
     Case("fold-conv-axis", CONV, VOLUME, **TOP),
     Case("crop-to-output-shape", TRANSPOSED % (4, 8, 8), TRANSPOSED % (4, 7, 7), id="odd", **TOP),
@@ -44,6 +51,10 @@ CASES = [
         "(float[B,C,3,3] x) => (float[B,1,3,3] y) <float[1,2,1,1] w = {1,2}> { y = Conv(x, w) }",
         options={"profile": {"x": [[1, 2, 3, 3], [2, 2, 3, 3], [3, 2, 3, 3]]}},
     ),
+    htp("spread-kernel", DILATED.format("float[2,1,2,2] w = {1,2,3,4,5,6,7,8}", "")),
+    htp("spread-kernel", DILATED.format(CODES, "w = DequantizeLinear<axis=0>(q, s, z)"), id="codes", builds=[]),
+    htp("spread-kernel", DILATED.format("int64[4] s = {2,1,2,2}", "w = Reshape(v, s)"), id="computed"),
+    htp("copy-shared-weights", SHARED.format("ConvTranspose"), near_miss=SHARED.format("Conv")),
 ]
 test_rule = rule_tests(CASES)
 

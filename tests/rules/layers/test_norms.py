@@ -1,5 +1,7 @@
 from dice import check, drawn, one_node
 from harness import Case, fixed_in, rule_tests
+from models.htp import htp
+from models.htp import unary as htp_unary
 from models.unary import unary
 
 LAYER_NORM = "(float[B,3,4] x, float[3,4] s) => (float[B,3,4] y{}) {{ y{} = LayerNormalization<axis=1>(x, s) }}"
@@ -51,6 +53,14 @@ CASES = [
         "trt8.6",
         "decompose-instance-norm",
         "(float[B,3,4] x, float[3] s) => (float[B,3,4] y) { y = InstanceNormalization(x, s, s) }",
+    ),
+    htp_unary("merge-spatial-axes", "float", "2,2,3,4,4", "BatchNormalization(x, s, s, s, s)", "float[2] s = {1,2}"),
+    htp_unary(
+        "merge-spatial-axes", "float", "2,2,3,4,4", "InstanceNormalization(x, s, s)", "float[2] s = {1,2}", id="each"
+    ),
+    htp(
+        "decompose-batch-norm",
+        "(float[3,2] x, float[2] s) => (float[3,2] y) <float[2] v = {1,2}> { y = BatchNormalization(x, s, s, s, v) }",
     ),
 ]
 test_rule = rule_tests(CASES)

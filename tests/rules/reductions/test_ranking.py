@@ -9,6 +9,8 @@ from models.unary import unary
 TOP = "(float[B,{0}] x) => (float[B,{1}] v, int64[B,{1}] i) <int64[1] k = {{{1}}}> {{ v, i = TopK(x, k) }}"
 UNIQUE = "(int64[N] x) => (int64[K] y, int64[K] a, int64[N] b, int64[K] c) { y, a, b, c = Unique(x) }"
 
+ARG_MIN = "(float[3,9] x) => (int64[3,1] y) { y = ArgMin<axis=1>(x) }"
+
 CASES = [
     Case("hardmax-by-comparison", unary("Hardmax", "T"), unary("Hardmax"), builds=["top"]),
     typed(
@@ -56,6 +58,9 @@ CASES = [
         "top-k-at-most",
         """(float[B] x) => (float[?] y, int64[?] i) <int64[1] most = {2}>
         { n = Shape(x) k = Min(n, most) y, i = TopK(x, k) }""",
+    ),
+    htp_unary(
+        "locate-integer-extreme", "int64", "3,9", "ArgMin<axis=1>(x)", result="int64[3,1]", id="htp", near_miss=ARG_MIN
     ),
 ]
 test_rule = rule_tests(CASES)

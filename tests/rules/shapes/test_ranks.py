@@ -43,6 +43,11 @@ CASES = [
         48,
     ),
     on_six_axes("merge-batch-axes", "", "t = Transpose<perm=[0,1,2,3,5,4]>(a)  b = MatMul(a, t)", 216),
+    htp(
+        "reduce-fewer-axes",
+        "(int32[2,2,2,3,2] x) => (int32[2,2,2,2] y) <int64[1] a = {3}> { y = ReduceSum<keepdims=0>(x, a) }",
+        id="integers",
+    ),
 ]
 test_rule = rule_tests(CASES)
 
