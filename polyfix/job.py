@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable
 from pathlib import Path
 
 import onnx
@@ -18,6 +19,7 @@ from polyfix.options import Options
 from polyfix.process import orderly_exit, paused_collector
 from polyfix.progress import Progress
 from polyfix.report import Report
+from polyfix.rewrite.consequences import causes_only
 from polyfix.rewrite.recipe import Recipe
 from polyfix.rewrite.rewriter import Rewriter
 from polyfix.rewrite.selection import Selection
@@ -45,7 +47,15 @@ class Job:
         self.report = Report(str(self.target), str(source) if isinstance(source, Path) else "")
         self.feeds: list[Feed] = []  # inputs that the original ran on
         self.verdict: Verdict | None = None  # the compiler's
-        self._progress, self._cleanup = progress, contextlib.ExitStack()
+        self.consequences: set[str] = set()  # nodes that are refused only because of another blocker
+        self.last_check: Callable[[Workspace, Path], None] | None = None  # gets the fixed model before it is published
+        self._progress, self._cleanup, self._is_inner = progress, contextlib.ExitStack(), False
+
+    def inner(self, kind: type[Job], source: Path, options: Options) -> Job:
+        """A job on a model that this one made from the user's. It fills in the same report."""
+        job = kind(source, options, self._progress, pictures=self.recipe.pictures)
+        job.report, job._is_inner = self.report, True
+        return job
 
     def run(self, output: Path) -> Report:
         """Write the fixed model, also if blockers are left. On an error, `output` stays as it was."""
@@ -82,6 +92,8 @@ class Job:
             report.checks += self.target.plugin_checks(rewriter.work, output)
 
             report.next_command = self.target.next_command(rewriter.work, output) if report.ok else ""
+            if self.last_check:
+                self.last_check(rewriter.work, draft.path)
 
             draft.publish()
             for older in draft.other_data_files():
@@ -91,14 +103,18 @@ class Job:
     def _load(self, output: Path) -> tuple[ir.Model, bool]:
         """The model, and whether it has its weights in a file of their own."""
         source, options = self.recipe.source, self.recipe.options
-        self._progress.step(f"Target: {self.target}" + " (by default; --target chooses another)" * (not options.target))
+        if not self._is_inner:
+            self._progress.step(
+                f"Target: {self.target}" + " (by default; --target chooses another)" * (not options.target)
+            )
         model = load_model(source)
         if output.resolve() in (weights := data_files(model)):
             raise PolyfixError(f"Cannot write the output '{output}': it holds the model's weights.")
         self.target.load_plugins(options, self._progress)
-        own = source.stat().st_size if isinstance(source, Path) else source.ByteSize()
-        self.report.bytes_before = own + sum(path.stat().st_size for path in weights)
-        self.report.nodes_before = graphs.count_nodes(model)
+        if not self._is_inner:
+            own = source.stat().st_size if isinstance(source, Path) else source.ByteSize()
+            self.report.bytes_before = own + sum(path.stat().st_size for path in weights)
+            self.report.nodes_before = graphs.count_nodes(model)
         return model, bool(weights)
 
     def _write(self, rewriter: Rewriter, destination: Path, *, external: bool = False) -> Draft:
@@ -112,7 +128,8 @@ class Job:
         self.feeds = [run.feed for run in original.verifier.runs] if original.verifier else []
         self.verdict = verdict = self.target.confirm(work, draft.path, self.feeds, original.sampler, self._progress)
         report.checks.append(verdict.check)
-        report.blockers = verdict.revise(report.blockers)
+        report.blockers = causes_only(work, refused := verdict.revise(report.blockers))
+        self.consequences = {each.node for each in refused} - {each.node for each in report.blockers}
         if verdict.miscomputed and not any(blocker.limit in doubts.LIMITS for blocker in report.blockers):
             message = f"{verdict.check.detail}\nNothing was written; --check parse writes it without this run."
             raise VerificationError(message, report)

@@ -26,6 +26,7 @@ from polyfix.progress import Progress
 from polyfix.report import Blocker, Outcome, Report
 from polyfix.report.record import Diagnosis, Problem, Reproducer
 from polyfix.rewrite import schedule
+from polyfix.rewrite.consequences import causes_only
 from polyfix.verify import compiler
 from polyfix.verify.comparison import VerificationError
 from polyfix.verify.samples import Sampler
@@ -57,7 +58,7 @@ class Examination:
                 work = dataclasses.replace(self._job.recipe, progress=Progress(), pictures=False).start(model).work
                 predicted = list(survey.refusals(work, model.graph))
             verdict = self._ask_compiler(work, cleanup)
-            problems = list(self._problems(verdict, predicted))
+            problems = list(self._problems(work, verdict, predicted))
             if not verdict.built and (old := survey.old_opset(model, target)):
                 is_raised = "raise-opset" in self._report.rules and not self._report.error
                 problems.append(Problem(old, is_raised, ("raise-opset",) * is_raised))
@@ -82,11 +83,12 @@ class Examination:
         self._progress.step("Trying the model as it is")
         return self._job.target.confirm(work, path, self._job.feeds, Sampler(work), self._progress)
 
-    def _problems(self, verdict: compiler.Verdict, predicted: Sequence[Blocker]) -> Iterator[Problem]:
+    def _problems(self, work: Workspace, verdict: compiler.Verdict, predicted: Sequence[Blocker]) -> Iterator[Problem]:
         """A blocker counts as fixed only if the trial passed verification and left nothing at its node."""
         report, after = self._report, self._job.verdict
         left = verdict.revise(report.blockers) if verdict.built else report.blockers
-        found = verdict.revise([*predicted, *self._misdeclared()])
+        found = causes_only(work, verdict.revise([*predicted, *self._misdeclared()]))
+        found = [blocker for blocker in found if blocker.node not in self._job.consequences]
         stuck = {blocker.node for blocker in left}
         left, residues = _split_residues(left, found)
         listed = {(blocker.node, blocker.limit) for blocker in left}
@@ -104,6 +106,8 @@ class Examination:
                 if self._cures(name, blocker) and (name in here or not RULES[name].operators)
             ]
             made = tuple(curing or here)
+            if made == ("merge-duplicates",) and any(_is_alike(blocker, each) for each in left):
+                continue  # merged with an equal node, which is listed
             is_gone = blocker.limit != "compiler" or confirmed or bool(here)
             if is_gone and not report.error and blocker.node not in stuck:
                 yield Problem(blocker, True, made)
@@ -165,6 +169,10 @@ def _split_residues(left: Sequence[Blocker], found: Sequence[Blocker]) -> tuple[
         elif (reason := f"it leaves {blocker.operator}. {blocker.cause}") not in residues[blocker.node]:
             residues[blocker.node].append(reason)
     return own, residues
+
+
+def _is_alike(first: Blocker, second: Blocker) -> bool:
+    return (first.limit, first.operator) == (second.limit, second.operator)
 
 
 def _is_unplaced(problem: Problem) -> bool:
