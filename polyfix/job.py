@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -23,9 +24,10 @@ from polyfix.rewrite.consequences import causes_only
 from polyfix.rewrite.recipe import Recipe
 from polyfix.rewrite.rewriter import Rewriter
 from polyfix.rewrite.selection import Selection
+from polyfix.rules.quantized.zero_points import FOLD
 from polyfix.targets.catalog import choose_target
 from polyfix.verify import checker
-from polyfix.verify.comparison import VerificationError, compare_outputs
+from polyfix.verify.comparison import NoisyError, VerificationError, compare_outputs
 from polyfix.verify.compiler import Verdict
 from polyfix.verify.fp16.bench import Fp16Bench
 from polyfix.verify.narrowing import review
@@ -60,6 +62,17 @@ class Job:
     def run(self, output: Path) -> Report:
         """Write the fixed model, also if blockers are left. On an error, `output` stays as it was."""
         check_writable(output)
+        try:
+            return self._run(output)
+        except NoisyError as error:
+            remark = f"{FOLD} was left out, since {error}."
+        self._progress.step(f"Starting over: {remark}")
+        self.recipe, self.report.checks = self.recipe.without({FOLD}), []
+        report = self._run(output)
+        report.checks = [replace(c, detail=f"{c.detail} {remark}") if c.name == "outputs" else c for c in report.checks]
+        return report
+
+    def _run(self, output: Path) -> Report:
         report = self.report
         with orderly_exit(), self._cleanup, contextlib.ExitStack() as first, paused_collector():
             model, has_weights_file = self._load(output)

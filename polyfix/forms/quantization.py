@@ -16,6 +16,28 @@ _NATIVE = (_T.INT8, _T.FLOAT8E4M3FN, _T.INT4, _T.FLOAT4E2M1)
 INT4_OPSET = 21
 # Operators that a quantizer lets work on the codes, since each result is one of the first input's elements.
 CODE_MOVES = RESHAPING | {"Gather", "MaxPool", "Slice", "Transpose"}
+# Layers that have INT8 kernels, and what may stand between them and the DequantizeLinear of an operand.
+QUANTIZED_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+OPERAND_MOVES = RESHAPING | {"Transpose"}
+
+
+def unmoved(value: ir.Value | None) -> ir.Node | None:
+    """The node that computes a layer's operand, before that was only rearranged."""
+    while value is not None and (node := value.producer()) is not None:
+        if graphs.operator(node) not in OPERAND_MOVES:
+            return node
+        value = node.inputs[0]
+    return None
+
+
+def layers_reading(source: ir.Value) -> list[ir.Node]:
+    """The layers that have this value, rearranged or not, as one of their two operands."""
+    values, layers = [source], []
+    for value in values:
+        for node, place in value.uses():
+            values += node.outputs if graphs.operator(node) in OPERAND_MOVES and place == 0 else ()
+            layers += [node] * (graphs.operator(node) in QUANTIZED_LAYERS and place < 2)
+    return layers
 
 
 def quantized_type(node: NodeView) -> ir.DataType:
@@ -40,7 +62,7 @@ def _is_read_as_int8(node: NodeView) -> bool:
     return quantized_type(node) == _T.UINT8 and source is not None and graphs.operator(source) == "QuantizeLinear"
 
 
-def _is_weight(node: NodeView) -> bool:
+def is_weight(node: NodeView) -> bool:
     """Whether its input follows from initializers alone. Facts never fold Q/DQ or large tensors."""
     pending, seen = [node.node.inputs[0]], set()
     while pending:
@@ -105,7 +127,7 @@ def quantization_granularity(node: NodeView) -> str | None:
         return "A scale is not positive."
     if block and (dtype == _T.INT8 or not _has_whole_blocks(node, block)):
         return "It is not a matrix of INT4 in whole blocks."
-    return "Its activations have several scales." if scale.size != 1 and not _is_weight(node) else None
+    return "Its activations have several scales." if scale.size != 1 and not is_weight(node) else None
 
 
 @form("DequantizeLinear")

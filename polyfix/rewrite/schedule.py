@@ -30,7 +30,7 @@ NODE_RULES = (
     OWN_EARLY,
     # What keeps the INT8 kernels goes ahead of what computes in floats, and both ahead of rules that know no codes.
     *("make-quantization-signed", "make-weights-signed", "fold-quantized-bias", "dequantize-table-first"),
-    *("dequantize-in-float", "quantize-in-float", "interpolate-bytes-in-float"),
+    *("centre-codes", "fold-zero-points", "dequantize-in-float", "quantize-in-float", "interpolate-bytes-in-float"),
     *("expand-matmul-integer", "expand-conv-integer", "expand-qlinear-matmul", "expand-qlinear-conv"),
     *("raise-matmul-accuracy", "quantized-erf-by-tanh"),
     # These state what a node leaves implied, which the other rules for its operator then read.

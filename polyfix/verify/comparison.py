@@ -13,6 +13,7 @@ from polyfix.errors import PolyfixError
 from polyfix.report import Blocker, Check, Fix, Outcome, Report
 from polyfix.rewrite import schedule
 from polyfix.rewrite.rewriter import Rewriter
+from polyfix.rules.quantized.zero_points import FOLD
 from polyfix.verify import checker, departures, quantizers, reach
 from polyfix.verify.original import Original
 from polyfix.verify.runs import Runnable, Verifier
@@ -27,6 +28,10 @@ class VerificationError(PolyfixError):
         self.report = report
 
 
+class NoisyError(Exception):
+    """With `fold-zero-points` the outputs cannot be vouched for. The message says why."""
+
+
 def compare_outputs(rewriter: Rewriter, path: Path, original: Original, report: Report) -> None:
     """`path` holds the rewriter's model. Adds the checks to the report, and raises if a rule is at fault."""
     verifier, fixed = original.verifier, _Candidate(rewriter, path, original)
@@ -39,6 +44,12 @@ def compare_outputs(rewriter: Rewriter, path: Path, original: Original, report: 
         report.blockers += found
         detail = f"They follow the specification, and are not ONNX Runtime's: {fault.detail}."
         report.checks.append(Check("outputs", Outcome.FAILED, detail))
+    elif differs and verifier and any(fix.rule == FOLD for fix in report.fixes):
+        check = quantizers.within_noise(verifier, path, fixed.bounds, original.scratch)
+        if check.outcome != Outcome.PASSED:
+            raise NoisyError(check.detail)
+        report.checks.append(check)
+        report.outputs, original.is_yardstick = verifier.errors, False
     elif fault:
         report.checks.append(fault)
         what = "changed the outputs" if differs else "broke the model"

@@ -33,6 +33,7 @@ class Original:
     domain: Domain
     narrowings: list[Narrowing]
     verifier: Verifier | None = None  # stays None if the model cannot be run, or is not to be
+    is_yardstick = True  # not once quantizers have moved the fixed model's outputs away from its own
 
     def __init__(self, recipe: Recipe, model: ir.Model, cleanup: contextlib.ExitStack) -> None:
         self.recipe, self._cleanup, source = recipe, cleanup, recipe.source

@@ -69,8 +69,8 @@ class Run:
 class Verifier:
     def __init__(self, work: Workspace, sampler: Sampler, child: Child) -> None:
         self._sampler, self._child, self._options = sampler, child, work.options
-        self._output_names = [value.name for value in work.model.graph.outputs]
-        self.random = {name or "" for name in itertools.compress(self._output_names, reach.random_outputs(work.facts))}
+        self.output_names = [value.name for value in work.model.graph.outputs]
+        self.random = {name or "" for name in itertools.compress(self.output_names, reach.random_outputs(work.facts))}
         self._given = sampler.given
         self.original: Runnable | None = None
         self.runtime = ORT
@@ -185,7 +185,7 @@ class Verifier:
 
     def bounds(self, tolerances: Sequence[float]) -> list[Bound]:
         """For outputs of full precision, given the tolerance that the rules ahead of each one state."""
-        names = zip(tolerances, self._output_names, strict=True)
+        names = zip(tolerances, self.output_names, strict=True)
         return [Bound(tolerance, is_random=name in self.random) for tolerance, name in names]
 
     def mismatch(self, model: Runnable, bounds: Sequence[Bound]) -> str | None:
@@ -215,16 +215,16 @@ class Verifier:
             raise PolyfixError(f"The fixed model did not finish: {error}.") from None
 
     def _compare(self, model: Runnable, runtime: str, runs: Sequence[Run], bounds: Sequence[Bound]) -> Agreement:
-        tallies = {name: Tally(name or "") for name in self._output_names if name not in self.random}
+        tallies = {name: Tally(name or "") for name in self.output_names if name not in self.random}
         worst = 0.0
         for run in runs:
             outputs = self.run(model, runtime, run.feed)
-            for name, want, got in zip(self._output_names, run.outputs, outputs, strict=True):
+            for name, want, got in zip(self.output_names, run.outputs, outputs, strict=True):
                 if name in tallies:
                     tallies[name].add(want, got)
             self.errors = [tally.result() for tally in tallies.values()]
             agreements = noise.agreements(run.feed, run.outputs, outputs, bounds, self._outputs_on)
-            for name, found in zip(self._output_names, agreements, strict=True):
+            for name, found in zip(self.output_names, agreements, strict=True):
                 if found.fault:
                     return Agreement(found.error, f"with {describe(run.feed)}, for the output '{name}', {found.fault}")
                 worst = max(worst, found.error)
@@ -235,16 +235,16 @@ class Verifier:
         data = "made-up" if self._given is None else "the given"
         shown = "; ".join(sizes[:6]) + "; ..." * (len(sizes) > 6)
         loose = {
-            n: b.tolerance for n, b in zip(self._output_names, bounds, strict=True) if b.tolerance > USUAL_TOLERANCE
+            n: b.tolerance for n, b in zip(self.output_names, bounds, strict=True) if b.tolerance > USUAL_TOLERANCE
         }
         how = "Equal"
         if loose:
             how = f"Within a relative error of {max(loose.values()):g}"
-            how += f" for {[*loose]}, and else equal," * (len(loose) < len(set(self._output_names)))
+            how += f" for {[*loose]}, and else equal," * (len(loose) < len(set(self.output_names)))
         detail = f"{how} in {count(len(self.runs), 'run')} on {data} data: {shown}."
         if self.random:
             detail += f" Only shapes were compared for the random outputs {sorted(self.random)}."
-        if blank := [n for i, n in enumerate(self._output_names) if all(_is_blank(r.outputs[i]) for r in self.runs)]:
+        if blank := [n for i, n in enumerate(self.output_names) if all(_is_blank(r.outputs[i]) for r in self.runs)]:
             detail += f" That says little of {blank}, which held no finite value; --load-inputs gives real data."
         return Check("outputs", Outcome.PASSED, detail)
 

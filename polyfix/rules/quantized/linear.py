@@ -11,7 +11,7 @@ from polyfix.authoring import Grade, Site, Tensor, rule
 from polyfix.facts import NodeView
 from polyfix.facts.view import normal_axis
 from polyfix.forms.operators import missing_operator
-from polyfix.forms.quantization import CODE_MOVES, QUANTIZATION_FORMS, quantized_table, quantized_type
+from polyfix.forms.quantization import CODE_MOVES, QUANTIZATION_FORMS, layers_reading, quantized_table, quantized_type
 from polyfix.forms.types import int8_constant, uint8_inside
 from polyfix.ir import graphs
 from polyfix.rules.quantized import codes
@@ -115,9 +115,10 @@ def dequantize_table_first(op: Site) -> dict[ir.Value, Tensor]:
 def dequantize_in_float(op: Site, x: Tensor) -> Tensor:
     """dequantize(x) = (x - zero) * scale in FP32, per tensor, per axis or per block.
 
-    Weights of up to 8 bits stay small in the file; 16-bit ones become FP32. The INT8 kernels are lost.
+    Weights of up to 8 bits stay small in the file; 16-bit ones become FP32. A layer that reads the result runs in
+    floating point.
     """
-    op.cost = _KERNEL_LOST
+    op.cost = _KERNEL_LOST * bool(layers_reading(op.node.outputs[0]))
     if x.fact.is_constant and x.dtype.bitwidth == 16:
         op.detail += " The weights are now stored as FP32."
     return _dequantize(op, op.view, x)
@@ -125,11 +126,7 @@ def dequantize_in_float(op: Site, x: Tensor) -> Tensor:
 
 @rule("QuantizeLinear", "com.microsoft::QuantizeLinear", cures=_CURES, finite_only=True)
 def quantize_in_float(op: Site, x: Tensor, scale: Tensor, zero: Tensor | None, *, precision: int = 0) -> Tensor:
-    """quantize(x) = clip(round(x / scale) + zero) in floating point, per tensor, per axis or per block.
-
-    The INT8 kernels are lost.
-    """
-    op.cost = _KERNEL_LOST
+    """quantize(x) = clip(round(x / scale) + zero) in floating point, per tensor, per axis or per block."""
     dtype, spread = quantized_type(op.view), functools.partial(_spread, op, op.view, x)
     division = ir.DataType(precision) or (scale.dtype if scale.dtype in (x.dtype, FLOAT) else FLOAT)
     division = FLOAT if division == INT32 else division

@@ -23,9 +23,9 @@ def expand_matmul_integer(op: Site, a: Tensor, b: Tensor, a_zero: Optional, b_ze
 
 @rule("ConvInteger", cures=missing_operator, needs=FULL_FLOATS)
 def expand_conv_integer(op: Site, x: Tensor, w: Tensor, x_zero: Optional, w_zero: Optional) -> Tensor:
-    """ConvInteger as a symmetric INT8 Conv, with the input's zero point taken out of the sum.
+    """ConvInteger as a symmetric INT8 Conv, with the zero points taken out of the sum.
 
-    The weights stay 8-bit. Asymmetric weights, and SAME padding of an asymmetric input, need a float Conv.
+    The weights stay 8-bit. A zero point of theirs costs one more INT8 Conv, with a single filter for each group.
     A sum that could pass 2**24 is cut into at most 64 parts.
     """
     return accumulate.conv(op, x, w, x_zero, w_zero)

@@ -37,7 +37,8 @@ class Fp16Bench:
         self._work, self._domain, self._progress = work, original.domain, original.recipe.progress
         self._unconverted, self._report, verifier = work.model, report, original.verifier
         # Ranges are measured with --no-verify too. Where ONNX Runtime is wrong on the original, it is no yardstick.
-        if not work.options.verify or any(blocker.limit == departures.LIMIT for blocker in report.blockers):
+        is_wrong = any(blocker.limit == departures.LIMIT for blocker in report.blockers)
+        if not work.options.verify or is_wrong or not original.is_yardstick:
             verifier, fixed = Verifier(work, original.sampler, original.runtime), Runnable.of(work.model, path)
             with contextlib.suppress(PolyfixError):
                 verifier.run_original(fixed, lambda: fixed)

@@ -12,6 +12,7 @@ from polyfix.authoring import Workspace
 from polyfix.ir import graphs
 from polyfix.report import Check, Fix, Report
 from polyfix.rewrite.rewriter import Rewriter
+from polyfix.rules.quantized.zero_points import FOLD
 from polyfix.verify import reach
 from polyfix.verify.narrowing.trial import Trial
 from polyfix.verify.original import Original
@@ -29,15 +30,21 @@ def settle(rewriter: Rewriter, original: Original, report: Report, is_simulated:
     `is_simulated` says that the target's own check will run the model.
     """
     narrowed, checks = rewriter, []
+    applied, left_out = {fix.rule for fix in rewriter.journal.fixes}, set[str]()
 
     @functools.cache
-    def unnarrowed() -> Rewriter:
-        if not (rules := {fix.rule for fix in narrowed.journal.fixes} & {*_WRITTEN_BY.values()}):
+    def without(*rules: str) -> Rewriter:
+        if not rules:
             return narrowed
-        other = original.recipe.without(rules).start()
+        other = original.recipe.without({*rules}).start()
         other.rewrite()
         return other
 
+    def tried(*rules: str) -> Workspace:
+        """Quantizers would spread the rounding of `FOLD`, and that would hide what a narrowing does."""
+        return without(*sorted(applied & {FOLD, *rules})).work
+
+    unnarrowed = functools.partial(tried, *_WRITTEN_BY.values())
     report.ranges = original.domain.earlier
     tolerances = reach.tolerances(rewriter.work.model, rewriter.journal.tolerances)
     for narrowing in original.narrowings:
@@ -45,12 +52,13 @@ def settle(rewriter: Rewriter, original: Original, report: Report, is_simulated:
             narrowing, rewriter.work, report.fixes
         ):
             continue
-        found = Trial(narrowing, rewriter.work, tolerances, original, lambda: unnarrowed().work, is_simulated).settle()
+        found = Trial(narrowing, tried(*left_out), tolerances, original, unnarrowed, is_simulated).settle()
         checks += [_with_bindings(found.check, rewriter.work)] if found.check else []
         report.ranges = stored.merged(report.ranges, found.ranges)
         if found.blocker:
             report.blockers.append(found.blocker)
-            rewriter = unnarrowed()
+            left_out = applied & {*_WRITTEN_BY.values()}
+            rewriter = without(*sorted(left_out))
             rewriter.fill_in(report)
     stored.store(rewriter.work.model, report.ranges)
     return rewriter, checks

@@ -103,9 +103,10 @@ def test_dynamic_quantization_does_not_hide_nan():
     assert np.isnan(harness.runner(harness.rewrite(model).model)(feed)[1])
 
 
-def test_the_loss_of_int8_kernels_is_reported():
-    model, _ = with_weights("QuantizeLinear", [Static(np.float32([1]), 1), np.float32(1), np.int8(3)])
-    assert any("not on INT8 kernels" in fix.detail for fix in harness.rewrite(model).fixes)
+@pytest.mark.parametrize(("reader", "is_lost"), [("MatMul(x, v)", True), ("Add(x, v)", False)])
+def test_the_loss_of_int8_kernels_is_reported_only_at_a_layer(reader, is_lost):
+    text = case("", f"v = DequantizeLinear(uw, s, u) y = {reader}", "(float[2,2] x) => (float[2,2] y)", miss="").text
+    assert any("not on INT8 kernels" in fix.cost for fix in harness.rewrite(parse(text)).fixes) == is_lost
 
 
 @pytest.mark.parametrize(("live", "block", "is_native"), [(False, 0, True), (True, 0, False), (False, 2, False)])
