@@ -10,7 +10,15 @@ import onnx_ir as ir
 from polyfix.facts import control_flow, symbolic
 from polyfix.facts.evaluate import with_values
 from polyfix.facts.fact import Fact, Unknown, declared_type
-from polyfix.facts.operators import contraction, contrib, elementwise, layout, quantized, spatial  # noqa: F401
+from polyfix.facts.operators import (  # noqa: F401 - they fill TRANSFERS
+    contraction,
+    contrib,
+    elementwise,
+    layout,
+    quantized,
+    selection,
+    spatial,
+)
 from polyfix.facts.standard import StandardInference
 from polyfix.facts.transfer import TRANSFERS
 from polyfix.facts.view import Facts, NodeView

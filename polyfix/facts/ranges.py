@@ -25,6 +25,7 @@ COUNTING = ("ArgMax", "ArgMin", "NonZero", "Shape", "Size")
 # Their integer results can be larger than any of their operands.
 GROWING = {"Add", "BitShift", "Cast", "CastLike", "CumProd", "CumSum", "Einsum", "Gemm", "MatMul", "Mul", "Pow", "Sub"}
 GROWING |= {"ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare", "ScatterElements", "ScatterND"}
+_MAX_SIZE_STEPS = 64
 _SLACK = 1.01  # for the rounding in sums, and for library functions
 
 
@@ -57,7 +58,30 @@ _KNOWN: weakref.WeakKeyDictionary[Facts, dict[ir.Value, Range]] = weakref.WeakKe
 
 
 def range_of(wanted: ir.Value, facts: Facts) -> Range:
-    known, pending = _KNOWN.setdefault(facts, {}), [wanted]
+    return _range_given(wanted, facts, _KNOWN.setdefault(facts, {}))
+
+
+def size_range(wanted: ir.Value, facts: Facts) -> tuple[int, int] | None:
+    """Bounds on floats that a few steps compute from sizes, as in `int(height * 800 / min(height, width))`."""
+    known: dict[ir.Value, Range] = {}
+    pending, seen = [wanted], set()
+    while pending:
+        if (value := pending.pop()) in seen or (fact := facts[value]).is_constant:
+            continue
+        seen.add(value)
+        if fact.dtype in INTEGER_RANGES and fact.is_informative:
+            known[value] = _with_formulas(_of_type(fact), fact)
+        elif (node := value.producer()) is None or not fact.is_followed or len(seen) > _MAX_SIZE_STEPS:
+            return None
+        else:
+            pending += [source for source in node.inputs if source is not None]
+    found = _range_given(wanted, facts, known)
+    is_bounded = found.proven and not found.nan and found.size < 2**31
+    return (math.floor(found.lo), math.ceil(found.hi)) if is_bounded else None
+
+
+def _range_given(wanted: ir.Value, facts: Facts, known: dict[ir.Value, Range]) -> Range:
+    pending = [wanted]
     while pending:
         value = pending.pop()
         if value in known:
@@ -290,6 +314,12 @@ def _sum(view: NodeView, x: Range, *_: Range | None) -> Range:
     return _spread(view, [x], x.size * min(view[0].largest_size, 2**63), signed=x.lo < 0)
 
 
+def _pick(view: NodeView, x: Range, *_: Range | None) -> Range:
+    if not view[0].size:  # the extreme of nothing is infinite
+        raise Unknown
+    return x
+
+
 def _layer_norm(view: NodeView, x: Range, scale: Range, bias: Range | None = None) -> Range:
     count = math.prod(map(_count, view[0].dims[view.attr("axis") :]))
     found = _spread(view, [x, scale, bias], math.sqrt(count) * scale.size + (bias.size if bias else 0))
@@ -324,6 +354,7 @@ _TRANSFERS: dict[str, Callable[..., Range]] = {
     "Range": lambda view, start, limit, _: union([start, limit]) if view[0].dtype in INTEGER_RANGES else Range(),
     "Reciprocal": lambda _, x: _from([x], [-math.inf, math.inf] if x.lo <= 0 <= x.hi else [1 / x.lo, 1 / x.hi]),
     "ReduceL2": lambda view, x, *_: _sum(view, _abs(view, x)),
+    **dict.fromkeys(("ReduceMax", "ReduceMin"), _pick),
     "ReduceMean": _sum,
     "ReduceSum": _sum,
     "Relu": lambda _, x: replace(x, lo=max(x.lo, 0), hi=max(x.hi, 0)),

@@ -23,7 +23,10 @@ _serials = itertools.count()
 
 
 class Atom:
-    """An input's dimension (`op` "dim"), a function of other formulas, or an opaque number (`op` "?")."""
+    """An input's dimension (`op` "dim"), a function of other formulas, or an opaque number (`op` "?").
+
+    An opaque number that stands for a formula too large to follow has that formula as its only argument.
+    """
 
     __slots__ = ("__weakref__", "args", "depth", "hi", "is_size", "lo", "op", "serial")
 
@@ -119,8 +122,17 @@ def _polynomial(terms: Terms) -> Dim:
     if lo == hi:
         return lo
     if len(terms) > _MAX_TERMS or max(map(len, terms)) > _MAX_DEGREE:
-        return opaque(lo, hi) if lo >= INT64_MIN and hi <= INT64_MAX else opaque(INT64_MIN, INT64_MAX)
+        if lo < INT64_MIN or hi > INT64_MAX:
+            return opaque(INT64_MIN, INT64_MAX)
+        return _summary(Sym(terms, lo, hi), is_size=False)
     return Sym(terms, lo, hi)
+
+
+def _summary(formula: Sym, *, is_size: bool) -> Dim:
+    """The one opaque number that stands for this formula."""
+    if (atom := _derived.get(key := ("?", formula))) is None:
+        atom = _derived[key] = Atom("?", (formula,), formula.lo, formula.hi, is_size=is_size)
+    return _single(atom)
 
 
 def _single(atom: Atom) -> Dim:
@@ -132,12 +144,11 @@ def _apply(op: str, args: tuple[Dim, ...], lo: int, hi: int) -> Dim:
     inner = [atom for arg in args if isinstance(arg, Sym) for atom in arg.atoms()]
     depth = 1 + max((atom.depth for atom in inner), default=0)
     sized = all(atom.is_size for atom in inner)
-    if depth > _MAX_DEPTH:
-        return _single(Atom("?", (), lo, hi, is_size=sized))
     key = (op, frozenset(args) if op in ("min", "max", "broadcast", "equal") else args)
     if (atom := _derived.get(key)) is None:
         atom = _derived[key] = Atom(op, args, lo, hi, is_size=sized, depth=depth)
-    return _single(atom)
+    result = _single(atom)
+    return _summary(result, is_size=sized) if depth > _MAX_DEPTH and isinstance(result, Sym) else result
 
 
 def input_dim(source: object, axis: int, name: str, lo: int = 0, hi: int = MAX_INPUT_DIM) -> Dim:

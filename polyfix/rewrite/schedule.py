@@ -83,6 +83,7 @@ LAST_RESORTS = (
     (
         *("non-zero-by-counting", "root-as-length", "cubic-grid-sample-by-gather"),
         *("pad-codes-in-float", "assume-short-integer-sum", "count-iterations-first", "unroll-loop"),
+        *("scatter-nd-by-totals", "scatter-elements-by-totals"),
     ),
     ("nms-plugin", "unique-plugin", "top-k-plugin", "scatter-plugin"),
 )

@@ -42,7 +42,7 @@ MODELS = {
 def test_a_refused_model_builds_with_its_plugin(library, tmp_path, plugin, dynamic):
     text, shapes, size = MODELS[plugin]
     source, out = saved(text.format(n="N" if dynamic else size), tmp_path / "m.onnx"), tmp_path / "a b.onnx"
-    flags = ["--target", "trt-rtx"]
+    flags = ["--target", "trt-rtx", "--disable", "nms-by-loop", "--disable", "non-zero-by-counting"]
     for point, length in {"min": size // 10, "opt": size // 2, "max": size}.items() if dynamic else ():
         flags += [f"--trt-{point}-shapes", *(f"{name}:{shape.format(n=length)}" for name, shape in shapes.items())]
 

@@ -7,7 +7,7 @@ from polyfix.targets.tensorrt.plugins import Plugin
 from polyfix.targets.tensorrt.worker import OUR_PLUGINS
 
 LOADED = [Plugin(name) for name in OUR_PLUGINS]
-NMS = "(float[1,3000,4] boxes, float[1,50,3000] scores) => (int64[?,3] y)"
+NMS = "(float[1,N,4] boxes, float[1,50,N] scores) => (int64[?,3] y)"
 SCATTER = "(float[500,2] x, int64[40000,{0}] i, float[40000,2] u) => (float[500,2] y)"
 PAST_BUDGET = {
     "nms": (
@@ -57,7 +57,7 @@ def test_without_the_library_the_blocker_names_the_plugin(case):
 
 
 def test_nonzero_stays_as_it_is_for_its_plugin():
-    model = parse("(float[1000000] x) => (int64[1,?] y) { y = NonZero(x) }")
+    model = parse("(float[100000000] x) => (int64[1,?] y) { y = NonZero(x) }")
     (blocker,) = rewrite(model).blockers
     assert "The plugin NonZero would serve" in blocker.detail
     result = rewrite(model, loaded=LOADED)

@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from polyfix.facts import symbolic
 from polyfix.facts.fact import INTEGER_RANGES, Fact, Unknown
+from polyfix.facts.ranges import size_range
 from polyfix.facts.symbolic import Dim, Sym, indicator
 from polyfix.facts.transfer import infers
 from polyfix.facts.view import NodeView
@@ -104,9 +105,18 @@ def _with_floats(view: NodeView, result: Fact) -> Fact:
         return Fact.of_elements(dtype, np.frompyfunc(compute, len(inputs), 1)(*(fact.elements for fact in inputs)))
 
 
-@infers(*POINTWISE, "CumSum", "Hardmax", "InstanceNormalization", "LogSoftmax", "LRN", "PRelu", "Softmax", "Trilu")
+@infers(*POINTWISE, "Hardmax", "InstanceNormalization", "LogSoftmax", "LRN", "PRelu", "Softmax", "Trilu")
 def same_shape(view: NodeView) -> Fact:
     return _with_floats(view, Fact(view[0].dtype, view[0].shape))
+
+
+@infers("CumSum")
+def cum_sum(view: NodeView) -> Fact:
+    """One element keeps its bounds, and not its formula: rules put this node where a compiler must not see through."""
+    x = view[0]
+    if x.size == 1 and x.dtype in INTEGER_RANGES and x.is_informative and not view.attr("exclusive"):
+        return Fact.of_elements(x.dtype, np.full([1] * x.rank, symbolic.opaque(*symbolic.bounds(x.items()[0])), object))
+    return Fact(x.dtype, x.shape)
 
 
 @infers("Identity")
@@ -154,9 +164,17 @@ def clip(view: NodeView) -> Fact:
     return Fact.of_elements(x.dtype, elements)
 
 
-def _truncated(item: float | None, dtype: ir.DataType) -> Dim:
-    lo, hi = INTEGER_RANGES[dtype]
-    return int(item) if item is not None and lo < item < hi else symbolic.opaque(lo, hi)
+def _truncated(view: NodeView, dtype: ir.DataType) -> Fact:
+    """Floats as integers. One that is not known may still have bounds."""
+    (lo, hi), source = INTEGER_RANGES[dtype], view.input_value(0)
+    ends = size_range(source, view.facts) if source is not None and view[0] is view.facts[source] else None
+    if ends is None and not view[0].is_informative:
+        return Fact(dtype, view[0].shape)
+
+    def convert(item: float | None) -> Dim:
+        return int(item) if item is not None and lo < item < hi else symbolic.opaque(*ends or (lo, hi))
+
+    return Fact.of_elements(dtype, np.frompyfunc(convert, 1, 1)(view[0].elements))
 
 
 @infers("Cast", "CastLike")
@@ -168,8 +186,8 @@ def cast(view: NodeView) -> Fact:
     dtype = ir.DataType(to)
     if dtype == x.dtype:
         return x
-    if x.dtype not in INTEGER_RANGES and x.is_informative and not x.is_constant and dtype in _SIZE_TYPES:
-        return Fact.of_elements(dtype, np.frompyfunc(lambda item: _truncated(item, dtype), 1, 1)(x.elements))
+    if x.dtype not in INTEGER_RANGES and x.is_followed and not x.is_constant and dtype in _SIZE_TYPES:
+        return _truncated(view, dtype)
     if not x.is_informative or x.dtype not in INTEGER_RANGES:
         return Fact(dtype, x.shape)
 

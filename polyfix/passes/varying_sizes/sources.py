@@ -8,16 +8,16 @@ from polyfix.authoring import Tensor
 from polyfix.facts import Dim, symbolic
 from polyfix.facts.view import normal_axis
 from polyfix.passes.varying_sizes.extents import Padder, pads
-from polyfix.rules.indexing.selection import padded_coordinates
+from polyfix.rules.indexing.selection import coordinates, padded_places
 from polyfix.rules.support.blocks import INT64, clamp, positions
 
 
 @pads("NonZero")
 def _non_zero(op: Padder, x: Tensor) -> Tensor:
     op.sized.append(op[x].value)
-    coordinates, count = padded_coordinates(op, op.filled(x, 0))
+    places, count = padded_places(op, op.filled(x, 0))
     op.note(op.result.shape[1], count, symbolic.product(map(op.capacity, x.shape)))
-    return coordinates
+    return coordinates(op, places, list(map(op.capacity, x.shape)))
 
 
 @pads("Slice")

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import onnx_ir as ir
 
 from polyfix.authoring import Builder, Site, Tensor, limited_by, rule
-from polyfix.facts import symbolic
+from polyfix.facts import Dim, symbolic
 from polyfix.forms.operators import missing_operator
 from polyfix.forms.sizes import non_zero, size_from_data
 from polyfix.ir.traits import ELEMENTWISE
-from polyfix.rules.support.blocks import INT64, count_kept, cut, full, positions, within_budget
+from polyfix.rules.support.blocks import INT64, count_kept, cut, kept_first, within_budget
 
-MAX_SEARCHED_ELEMENTS = 2**18
+MAX_SEARCHED_ELEMENTS = 2**25
 _MAX_FORMULA_NODES = 64
 
 
@@ -72,29 +74,31 @@ def _on_all(op: Site, part: Tensor, mask: Tensor, dense: dict[ir.Value, Tensor])
     return dense[part.value]
 
 
-def padded_coordinates(op: Builder, x: Tensor) -> tuple[Tensor, Tensor]:
-    """NonZero's result with a column for every element, and the number of real columns."""
+def padded_places(op: Builder, x: Tensor) -> tuple[Tensor, Tensor]:
+    """Where the nonzero elements are in the flattened tensor, followed by zeros, and how many there are."""
     op.require(x.rank > 0, "runtimes disagree on NonZero of a scalar")
-    size = symbolic.product(x.shape)
     is_kept = op.Reshape(x.cast(ir.DataType.BOOL), [-1])
-    slots = op.Where(is_kept, op.CumSum(is_kept.cast(ir.DataType.INT32), op.const(0)).cast(INT64) - 1, size)
-    rest = cut(op, op.ScatterElements(full(op, [size + 1], 0), slots, positions(op, size)), 0, -1)
+    return kept_first(op, is_kept), count_kept(op, is_kept)
+
+
+def coordinates(op: Builder, places: Tensor, shape: Sequence[Dim]) -> Tensor:
+    """Positions in the flattened tensor as NonZero gives them, with a row for each axis."""
     rows = []
-    for dim in x.shape[:0:-1]:
-        divisor = op.Max(op.dims(dim), 1)
-        quotient = rest / divisor
-        rows.append(rest - quotient * divisor)
-        rest = quotient
-    return op.Concat(*(op.Unsqueeze(row, axes=[0]) for row in [rest, *rows[::-1]]), axis=0), count_kept(op, is_kept)
+    for dim in shape[:0:-1]:
+        divisor = op.Max(op.dims(dim), 1).cast(places.dtype)
+        quotient = places / divisor
+        rows.append(places - quotient * divisor)
+        places = quotient
+    return op.Concat(*(op.Unsqueeze(row, axes=[0]) for row in [places, *rows[::-1]]), axis=0).cast(INT64)
 
 
 @rule("NonZero", cures=non_zero)
 def non_zero_by_counting(op: Site, x: Tensor) -> Tensor:
     """Numbers the nonzero elements with CumSum, scatters their positions to those numbers, and cuts off the rest.
 
-    The size of the result still depends on the data. It holds 64-bit coordinates for every element, selected
-    or not, so the budget is 262,144 elements; past it, polyfix's NonZero plugin serves.
+    The size of the result still depends on the data. The work is a few passes over the input, and the budget is
+    33,554,432 elements; past it, polyfix's NonZero plugin serves.
     """
     within_budget(op, symbolic.product(x.shape), MAX_SEARCHED_ELEMENTS, "elements")
-    coordinates, count = padded_coordinates(op, x)
-    return cut(op, coordinates, 0, count, axis=1)
+    places, count = padded_places(op, x)
+    return cut(op, coordinates(op, places, x.shape), 0, count, axis=1)

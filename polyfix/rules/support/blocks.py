@@ -10,14 +10,17 @@ import onnx_ir as ir
 from polyfix.authoring import Builder, Tensor
 from polyfix.facts import Dim, Fact, symbolic
 
-INT64, FLOAT = ir.DataType.INT64, ir.DataType.FLOAT
+INT32, INT64, FLOAT = ir.DataType.INT32, ir.DataType.INT64, ir.DataType.FLOAT
+_ROW = 1024
 
 
 def within_budget(op: Builder, size: Dim, budget: int, what: str) -> int:
     """The most that `size` can be. Declines unless that is provably within the budget."""
     least, most = symbolic.bounds(size)
     if least <= budget and most >= symbolic.MAX_INPUT_DIM:
-        op.decline(f"nothing bounds its {what}, and the budget is {budget:,} (--trt-max-shapes gives a bound)")
+        lacks_profile = any(op.facts[x].largest_size >= symbolic.MAX_INPUT_DIM for x in op.work.model.graph.inputs)
+        way = "--trt-max-shapes gives a bound" if lacks_profile else "clamp that size in the model"
+        op.decline(f"nothing bounds its {what}, and the budget is {budget:,} ({way})")
     op.require(most <= budget, f"{most:,} {what} are past its budget of {budget:,}")
     return most
 
@@ -99,6 +102,30 @@ def count_kept(op: Builder, is_kept: Tensor) -> Tensor:
     It stops at a CumSum, which changes nothing here.
     """
     return op.CumSum(op.ReduceSum(is_kept.cast(ir.DataType.INT32), axes=[0]), op.const(0)).cast(INT64)
+
+
+def running_count(op: Builder, is_kept: Tensor) -> Tensor:
+    """For each element of a BOOL vector, how many are true up to and with it, as INT32.
+
+    A long vector is summed in rows of 1,024. Before 10.8, TensorRT's CumSum is a loop with a step for each element.
+    """
+    marks = is_kept.cast(INT32)
+    if is_kept.fact.largest_size <= 4 * _ROW:
+        return op.CumSum(marks, op.const(0))
+    length = op.dims(list(is_kept.shape))
+    whole_rows = cut(op, op.Concat(marks, full(op, [_ROW], 0, INT32), axis=0), 0, (length / _ROW + 1) * _ROW)
+    rows = op.Reshape(whole_rows, [-1, _ROW])
+    totals = op.ReduceSum(rows, axes=[1])
+    counts = op.CumSum(rows, op.const(1)) + (op.CumSum(totals, op.const(0)) - totals)
+    return reshape(op, cut(op, op.Reshape(counts, [-1]), 0, length), is_kept.shape)
+
+
+def kept_first(op: Builder, is_kept: Tensor) -> Tensor:
+    """The positions of a BOOL vector's true elements as INT32, then zeros up to the vector's length."""
+    (size,) = is_kept.shape
+    slots = op.Where(is_kept, running_count(op, is_kept), 0)  # the others all go to slot 0, which is cut off
+    placed = op.ScatterElements(full(op, [size + 1], 0, INT32), slots, positions(op, size).cast(INT32))
+    return cut(op, placed, 1, symbolic.INT64_MAX)
 
 
 def norm(op: Builder, x: Tensor, p: float, total: Callable[[Tensor], Tensor]) -> Tensor:

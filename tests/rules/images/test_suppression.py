@@ -38,8 +38,8 @@ def test_nms(dice):
     check("nms-by-loop", *one_node("NonMaxSuppression", inputs, opset=dice.pick(11, 18), center_point_box=centered))
 
 
-def test_a_detector_with_80_classes_is_past_the_budget():
-    assert "672,000 scores for each image are past its budget" in declined(parse(NMS.format(8400, 80)))
+def test_too_many_scores_are_left_for_the_plugin():
+    assert "10,080,000 scores for each image are past its budget" in declined(parse(NMS.format(8400, 1200)))
 
 
 @pytest.mark.parametrize(("count", "classes"), [(0, 2), (5, 0)])

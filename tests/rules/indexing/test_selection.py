@@ -36,7 +36,7 @@ CASES = [
 test_rule = rule_tests(CASES)
 
 
-@pytest.mark.parametrize(("shape", "reason"), [("1000,1000", "past its budget"), ("N,4", "nothing bounds")])
+@pytest.mark.parametrize(("shape", "reason"), [("10000,10000", "past its budget"), ("N,4", "nothing bounds")])
 def test_large_selection_is_left_for_the_plugin(shape, reason):
     fixed = rewrite(parse(f"(float[{shape}] x) => (int64[2,?] y) {{ y = NonZero(x) }}"))
     assert fixed.operators == ["NonZero"]
