@@ -30,6 +30,7 @@ from polyfix.verify import checker
 from polyfix.verify.comparison import NoisyError, VerificationError, compare_outputs
 from polyfix.verify.compiler import Verdict
 from polyfix.verify.fp16.bench import Fp16Bench
+from polyfix.verify.integer_kernels import quantized_layers
 from polyfix.verify.narrowing import review
 from polyfix.verify.original import Original
 from polyfix.verify.values import doubts
@@ -141,6 +142,7 @@ class Job:
         self.feeds = [run.feed for run in original.verifier.runs] if original.verifier else []
         self.verdict = verdict = self.target.confirm(work, draft.path, self.feeds, original.sampler, self._progress)
         report.checks.append(verdict.check)
+        report.engine, report.quantized_layers = verdict.engine, quantized_layers(work, verdict.in_floats)
         report.blockers = causes_only(work, refused := verdict.revise(report.blockers))
         self.consequences = {each.node for each in refused} - {each.node for each in report.blockers}
         if verdict.miscomputed and not any(blocker.limit in doubts.LIMITS for blocker in report.blockers):

@@ -23,6 +23,7 @@ from polyfix.progress import Progress
 from polyfix.rewrite.recipe import Recipe
 from polyfix.targets.catalog import choose_target
 from polyfix.targets.qnn.check import HTP_WORKER, MAX_ERROR, as_half
+from polyfix.targets.tensorrt.engine import describe
 from polyfix.targets.tensorrt.libraries import TENSORRT_WORKER
 from polyfix.targets.tensorrt.plugins import Registry
 from polyfix.verify import checker, compiler
@@ -171,6 +172,13 @@ def rtx_errors(proto, work, sampler, feeds):
             )
         except ChildCrash as crash:
             return [crash]
+
+
+def rtx_engine(proto, **options):
+    """What is in the engine that the real TensorRT-RTX builds."""
+    work = prepare(proto, **options).work
+    assert not (errors := rtx_errors(proto, work, *sample_feeds(work))), errors
+    return describe(_rtx().call("build_log"), work.model)[0]
 
 
 @functools.cache

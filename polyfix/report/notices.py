@@ -19,7 +19,11 @@ def notices(report: Report) -> dict[str, list[str]]:
     conditions = [(condition, fix) for fix in fixes for condition in _conditions(fix)]
     found = {
         "The interface changed": [*dict.fromkeys(_change(fix) for fix in fixes if _changes_interface(fix))],
-        "It may run slower": [*_by_rule((fix.cost, fix) for fix in fixes if fix.cost), *_kept_in_fp32(report)],
+        "It may run slower": [
+            *_by_rule((fix.cost, fix) for fix in fixes if fix.cost),
+            *_kept_in_fp32(report),
+            *_in_floats(report),
+        ],
         "It assumes": _by_rule(conditions),
         values: [*map(wording.reliance, report.ranges)],
         "The original can build without an error and compute WRONG results at": _misread(report),
@@ -60,6 +64,11 @@ def _by_rule(remarks: Iterable[tuple[str, Fix]]) -> list[str]:
 def _kept_in_fp32(report: Report) -> list[str]:
     reasons = Counter(kept.reason for kept in report.kept_in_fp32)
     return [f"{wording.count(reasons.total(), 'node')} kept in FP32 ({wording.tally(reasons)})"] if reasons else []
+
+
+def _in_floats(report: Report) -> list[str]:
+    names = report.quantized_layers.in_floats if report.quantized_layers else []
+    return [f"The quantized layer '{name}' runs in floating point" for name in names]
 
 
 def _misread(report: Report) -> list[str]:

@@ -99,6 +99,27 @@ class OutputError:
 
 
 @dataclass(frozen=True, slots=True)
+class Engine:
+    """What the compiler's check built. The three tallies count kernels by precision, and the memory is in bytes."""
+
+    kernels: int
+    convolutions: dict[str, int]
+    products: dict[str, int]
+    fused_attention: dict[str, int]
+    weights_memory: int
+    activation_memory: int
+
+
+@dataclass(frozen=True, slots=True)
+class QuantizedLayers:
+    """The convolutions and products whose operands are both quantized. `in_floats` lose their integer kernel."""
+
+    total: int
+    in_floats: list[str]
+    advice: str
+
+
+@dataclass(frozen=True, slots=True)
 class Box:
     """`kind` is "node", "tensor" or "more". Boxes carry no names, so that fixes which look alike are equal."""
 
@@ -198,6 +219,8 @@ class Report:
     nodes_after: int = 0
     bytes_before: int = 0
     bytes_after: int = 0
+    engine: Engine | None = None
+    quantized_layers: QuantizedLayers | None = None
     next_command: str = ""
     diagnosis: Diagnosis | None = None
     pictures: dict[int, Picture] = field(default_factory=dict, repr=False, compare=False)

@@ -164,6 +164,10 @@ def _repair(report: Report, shown: int | None) -> Iterator[str]:
     yield from _fixes_in_full(report) if shown is None else _fixes_in_brief(report)
     yield "Checks:"
     yield from _checks(report.checks, shown)
+    if report.engine:
+        totals, *kinds = wording.engine_lines(report.engine)
+        yield f"Engine: {totals}"
+        yield from _listed(kinds, None)
     if report.next_command:
         yield NEXT + report.next_command
 

@@ -6,7 +6,7 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from polyfix.report.record import Blocker, Check, Fix, Kept, Outcome, Problem, Report, ValueRange
+from polyfix.report.record import Blocker, Check, Engine, Fix, Kept, Outcome, Problem, Report, ValueRange
 
 CHECK_TITLES = {
     "checker": "onnx.checker",
@@ -43,6 +43,21 @@ def reliance(each: ValueRange) -> str:
     return f"'{each.input}' within {span(each.low, each.high)}, for {each.narrowing} ({each.detail})"
 
 
+def _in_units(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:.1f} kB"
+
+
+def engine_lines(engine: Engine) -> list[str]:
+    kinds = {
+        "Convolutions": engine.convolutions,
+        "Products": engine.products,
+        "Fused attention": engine.fused_attention,
+    }
+    weights, activations = _in_units(engine.weights_memory), _in_units(engine.activation_memory)
+    totals = f"{count(engine.kernels, 'kernel')}, {weights} of weights, {activations} of activations"
+    return [totals, *(f"{kind}: {tally(counts)}" for kind, counts in kinds.items() if counts)]
+
+
 def status(report: Report) -> str:
     """ "ok", "blocked" or "failed", as the exit statuses 0, 3 and 1."""
     if report.diagnosis is not None:
@@ -63,7 +78,11 @@ def verdict(report: Report) -> str:
     if not report.ok:
         left = f"{count(len(report.blockers), 'blocker')} left" if report.blockers else "a check failed"
         return f"Not ready: {left}."
-    return ("Fixed: no blocker left." if report.fixes else "No fix was needed.") + _unconfirmed(report.checks)
+    outcome = ("Fixed: no blocker left." if report.fixes else "No fix was needed.") + _unconfirmed(report.checks)
+    if (layers := report.quantized_layers) and layers.in_floats:
+        share = f"{len(layers.in_floats):,} of {count(layers.total, 'quantized layer')}"
+        outcome += f" The integer kernel is lost in {share}. {layers.advice}"
+    return outcome
 
 
 def _unconfirmed(checks: Iterable[Check]) -> str:

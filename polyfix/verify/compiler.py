@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +11,7 @@ from polyfix.authoring import Workspace
 from polyfix.files.inputs import Feed
 from polyfix.ir import graphs, profile
 from polyfix.report import Blocker, Check, Outcome
+from polyfix.report.record import Engine
 from polyfix.verify.samples import Sampler
 
 _ASKED_FOR = "boolean-tensor"  # --no-bool is for other compilers than the one at hand, whose engine disproves nothing
@@ -26,6 +27,8 @@ class Verdict:
     crashed: bool = False
     timed_out: bool = False
     miscomputed: bool = False
+    engine: Engine | None = None
+    in_floats: Set[str] = frozenset()  # the original's layers that the engine computes in floating point
 
     def revise(self, predicted: Sequence[Blocker]) -> list[Blocker]:
         """An engine disproves the tables' refusals, though not a misreading; a failure adds what they missed."""

@@ -1,7 +1,8 @@
 """Cases and weights for quantized operators."""
 
 import numpy as np
-from harness import Case
+import onnx
+from harness import Case, parse
 
 CONSTANTS = """
     float s = {0.01}, int8 z = {0}, uint8 u = {113}, uint8 mid = {128}, uint8 u0 = {0}, int8[2,2] w = {-11,36,69,-90},
@@ -16,6 +17,12 @@ def case(rule, nodes, ports="(float[B,2] x) => (float[B,2] y)", *, miss, **field
     near_miss = text.replace(*miss) if isinstance(miss, tuple) else miss
     fields = {"scopes": ("top", "loop", "function"), "builds": ("top",), **fields}
     return Case(rule, text, near_miss, **fields)
+
+
+def assembled(text, constants, opset=17):
+    model = parse(text, opset)
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(v), k) for k, v in constants.items())
+    return model
 
 
 def between(operator):

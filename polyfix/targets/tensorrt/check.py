@@ -12,6 +12,7 @@ from polyfix.ir import graphs
 from polyfix.progress import Progress
 from polyfix.report import Blocker, Check, Outcome
 from polyfix.rewrite.rewriter import blocker_at
+from polyfix.targets.tensorrt.engine import describe
 from polyfix.targets.tensorrt.libraries import TENSORRT_WORKER, libraries
 from polyfix.verify.child import Child, ChildCrash, ChildError, ChildTimeout
 from polyfix.verify.compiler import Verdict, build_profiles, not_confirmed
@@ -42,6 +43,7 @@ def confirm(
         try:
             profiles = build_profiles(work, sampler, feeds) if building else None
             errors = child.call("compile_model", module, str(path), profiles, weak)
+            log = child.call("build_log")
         except ChildTimeout as error:
             advice = "Raise --timeout, or use --check parse."
             blocker = Blocker("compiler", f"{target} did not finish.", "", detail=f"{error}.", advice=advice)
@@ -52,7 +54,9 @@ def confirm(
     guessed = building and sampler.is_guessing
     if not errors:
         detail = f"{target} built an engine." if building else f"{target} parsed it; no engine was built."
-        return Verdict(Check("compiler", Outcome.PASSED, f"{detail} {_GUESSED * guessed}".strip()), built=building)
+        check = Check("compiler", Outcome.PASSED, f"{detail} {_GUESSED * guessed}".strip())
+        engine, in_floats = describe(log, work.model)
+        return Verdict(check, built=building, engine=engine, in_floats=in_floats)
     blockers = [_blocker(work, index, name, message, guessed) for index, name, message in errors]
     return Verdict(
         Check("compiler", Outcome.FAILED, f"{target} refuses it: {blockers[0].detail}"), blockers, crashed=crashed

@@ -14,6 +14,7 @@ OUR_PLUGINS = ["NonZero"]
 OUR_PLUGINS += [f"Polyfix{name}" for name in ("NonMaxSuppression", "ScatterElements", "ScatterND", "TopK", "Unique")]
 
 _errors: list[str] = []
+_contents: list[str] = []  # what the log says of the engine
 
 
 @functools.cache
@@ -24,6 +25,8 @@ def _compiler(module: str) -> tuple[Any, Any, Any]:
         def log(self, severity: Any, message: str) -> None:
             if severity <= trt.ILogger.ERROR:
                 _errors.append(message)
+            elif message.startswith(("Layers:", "Total ")):
+                _contents.append(message)
 
     log = Log()
     if hasattr(trt, "init_libnvinfer_plugins"):
@@ -81,6 +84,7 @@ def compile_model(
     """
     trt, log, builder = _compiler(module)
     _errors.clear()
+    _contents.clear()
     flags = trt.NetworkDefinitionCreationFlag
     is_rtx = module == "tensorrt_rtx"
     network = builder.create_network(1 << int(flags.STRONGLY_TYPED if weak is None else flags.EXPLICIT_BATCH))
@@ -99,11 +103,17 @@ def compile_model(
     if is_rtx:  # naming an architecture lets it build without a GPU
         config.num_compute_capabilities = 1
         config.set_compute_capability(trt.ComputeCapability.SM89, 0)
+        config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # so the log lists the kernels
     elif hasattr(config, "builder_optimization_level"):  # from 8.6 on
         config.builder_optimization_level = 0
     if builder.build_serialized_network(network, config) is None:
         return [(None, "", _errors[0] if _errors else "The builder gave no reason.")]
     return []
+
+
+def build_log() -> str:
+    """The lines on kernels and memory, from the last build."""
+    return "\n".join(_contents)
 
 
 def _profile(builder: Any, network: Any, ranges: dict[str, Any]) -> Any:

@@ -1,9 +1,8 @@
 import numpy as np
-import onnx
 import pytest
 from dice import TARGETS, Dice, check_unbounded, drawn
 from harness import parse, rewrite, rule_tests, runner
-from models.quantized import case
+from models.quantized import assembled, case
 
 import polyfix
 from polyfix.rules.quantized import zero_points
@@ -38,12 +37,6 @@ def operand(dice, name, shape, *, is_stored, axis=None):
         return nodes, constants | {f"{name}_codes": dice.codes(zero.dtype, shape)}
     constants |= {f"{name}_float": dice.floats(shape)} if is_stored else {}
     return f"{name}_codes = QuantizeLinear{settings}({name}_float, {parameters}) {nodes}", constants
-
-
-def assembled(text, constants):
-    model = parse(text, 17)
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(v), k) for k, v in constants.items())
-    return model
 
 
 def check_folded(dice, model, feed):
