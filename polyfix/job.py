@@ -103,9 +103,11 @@ class Job:
 
             original.runtime.stop()  # the compiler may need its memory
             self._ask_compiler(rewriter.work, draft, original)
-            report.checks += self.target.plugin_checks(rewriter.work, output)
+            report.checks += self.target.plugin_checks(rewriter.work) + self.target.table_checks()
 
-            report.next_command = self.target.next_command(rewriter.work, output) if report.ok else ""
+            if report.ok:
+                report.next_command = self.target.next_command(rewriter.work, output)
+                report.trtexec_command = self.target.trtexec_command(rewriter.work, output)
             if self.last_check:
                 self.last_check(rewriter.work, draft.path)
 

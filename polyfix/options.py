@@ -17,7 +17,8 @@ class Options:
 
     target: str | None = None
     profile: GivenProfile | Sequence[GivenProfile] = ()
-    input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    dims: Mapping[str, int | Sequence[int]] = field(default_factory=dict)
+    input_shapes: Mapping[str, Sequence[int | None]] = field(default_factory=dict)
     freeze: Mapping[str, Any] = field(default_factory=dict)
     enable: Collection[str] = ()
     disable: Collection[str] = ()

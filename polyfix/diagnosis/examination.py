@@ -76,7 +76,7 @@ class Examination:
         if (done := self._job.verdict) and (not self._report.fixes or done.check.outcome == Outcome.NOT_RUN):
             return done
         path = self._source
-        if self._options.freeze or self._options.input_shapes:
+        if work.options.freeze or work.options.input_shapes:
             path = cleanup.enter_context(Draft(work.model, self._scratch / "pinned.onnx")).path
         elif not isinstance(path, Path):
             path = cleanup.enter_context(Draft(load_model(path), self._scratch / "original.onnx")).path

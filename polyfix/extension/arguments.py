@@ -9,13 +9,12 @@ import os
 import re
 import sys
 import types
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from polygraphy.exception import PolygraphyException
 from polygraphy.logger import G_LOGGER
 from polygraphy.tools.args import DataLoaderArgs
-from polygraphy.tools.args import util as args_util
 from polygraphy.tools.args.base import BaseArgs
 
 
@@ -37,7 +36,8 @@ class FixArgs(BaseArgs):
         add(
             "target",
             metavar="TARGET",
-            help="trt8.6, trt10.N, trt11.N, trt-rtx or qnn-htp. Default: the installed TensorRT, else the newest known",
+            help="trt8.5, trt8.6, trt10.N, trt11.N, jetpack5, jetpack6, trt-rtx or qnn-htp. "
+            "Default: the installed TensorRT, else the newest known",
         )
         add(
             "freeze-input",
@@ -103,37 +103,6 @@ class FixArgs(BaseArgs):
             load_scripts(self.scripts)
 
 
-class ShapeArgs(BaseArgs):
-    """
-    Input Shapes: the sizes that the model must work for.
-    """
-
-    def add_parser_args_impl(self) -> None:
-        for which, word in {"min": "least", "opt": "usual", "max": "greatest"}.items():
-            self.group.add_argument(
-                f"--trt-{which}-shapes",
-                metavar="NAME:[D0,D1,...]",
-                action="append",
-                nargs="+",
-                default=[],
-                help=f"The {word} shapes of the profile. Dimensions stay dynamic. Give it once for each profile",
-            )
-        self.group.add_argument(
-            "--override-input-shapes",
-            metavar="NAME:[D0,D1,...]",
-            action="extend",
-            nargs="+",
-            default=[],
-            help="Make these inputs static",
-        )
-
-    def parse_impl(self, args: argparse.Namespace) -> None:
-        self.options: dict[str, Any] = {
-            "profile": _profiles(args.trt_min_shapes, args.trt_opt_shapes, args.trt_max_shapes),
-            "input_shapes": _shapes(args.override_input_shapes),
-        }
-
-
 def load_scripts(paths: Iterable[str]) -> None:
     """Run the user's files, each once in a process, since a rule cannot be registered twice."""
     for path in paths:
@@ -168,26 +137,6 @@ def _as_json(word: str) -> str:
     if word in ("true", "false"):
         return word
     return json.dumps(int(word) if word.lstrip("+-").isdigit() else float(word))
-
-
-def _shapes(arguments: Sequence[str]) -> dict[str, list[Any]]:
-    shapes = {}
-    for argument in arguments:
-        name, dims = args_util.parse_arg_to_tuple(argument)
-        if not name or not isinstance(dims, list):
-            G_LOGGER.critical(f"Cannot read the shape {argument!r}. Write NAME:[D0,D1,...], as in x:[1,3,224,224].")
-        shapes[name] = [dim for dim in dims if dim != ""]
-    return shapes
-
-
-def _profiles(*flags: Sequence[Sequence[str]]) -> list[dict[str, list[Any]]]:
-    profiles = []
-    for index in range(max(map(len, flags))):
-        least, usual, most = (_shapes(given[index] if index < len(given) else ()) for given in flags)
-        for name in sorted({*least, *usual, *most} - (least.keys() & most.keys())):
-            G_LOGGER.critical(f"The profile of '{name}' needs both --trt-min-shapes and --trt-max-shapes.")
-        profiles.append({name: [least[name], usual.get(name, most[name]), most[name]] for name in least})
-    return profiles
 
 
 def data_options(loader: DataLoaderArgs) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from polygraphy.tools.script import Script, inline, make_invocable, safe
 
 from polyfix.extension import internals
 from polyfix.extension.arguments import FixArgs
+from polyfix.extension.outputs import plain_errors
 
 BACKEND = "polyfix.extension.backend"
 # Polygraphy's flags that a strongly typed network refuses.
@@ -40,7 +41,14 @@ def has_rtx() -> bool:
 
 
 def is_qnn(target: str | None) -> bool:
-    return bool(target and target.startswith("qnn"))
+    return _family(target) == "qnn"
+
+
+def _family(target: str | None) -> str | None:
+    from polyfix.targets.catalog import choose_target
+
+    with plain_errors():
+        return None if target is None else choose_target(target).family
 
 
 class FlagArgs(FixArgs):
@@ -90,7 +98,7 @@ class FlagArgs(FixArgs):
 
     def set_up_tensorrt(self, args: argparse.Namespace) -> None:
         """Switch to TensorRT-RTX if it is the target, or the only one installed. Polygraphy's variable overrules."""
-        asked = (self.options["target"] or "").startswith("trt-rtx")
+        asked = _family(self.options["target"]) == "rtx"
         wanted = has_rtx() and (asked or importlib.util.find_spec("tensorrt") is None)
         if wanted and "POLYGRAPHY_USE_TENSORRT_RTX" not in os.environ and not config.USE_TENSORRT_RTX:
             internals.select_tensorrt(rtx=True)

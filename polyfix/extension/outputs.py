@@ -17,7 +17,8 @@ from polygraphy.tools.args.base import BaseArgs
 from polygraphy.tools.base import Tool
 
 import polyfix
-from polyfix.extension.arguments import FixArgs, ShapeArgs, data_options
+from polyfix.extension.arguments import FixArgs, data_options
+from polyfix.extension.shapes import ShapeArgs
 from polyfix.process import orderly_exit
 
 if TYPE_CHECKING:

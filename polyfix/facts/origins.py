@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import shlex
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
+from polyfix import shell
 from polyfix.facts import symbolic
 from polyfix.facts.fact import MAX_ELEMENTS
 from polyfix.facts.view import Facts
@@ -54,7 +54,7 @@ def how_to_settle(value: ir.Value, facts: Facts) -> str:
     found = origins(value, facts)
     if found.on_data:
         return "It depends on the data, so no flag can settle it. Change that at export."
-    ways = sorted(f"--freeze-input {shlex.quote(f'{switch.name}:VALUE')}" for switch in found.switches)
+    ways = sorted(f"--freeze-input {shell.quote(f'{switch.name}:VALUE')}" for switch in found.switches)
     if found.shapes:
         ways.append(
             "a profile (--trt-min-shapes, --trt-max-shapes) or --override-input-shapes "

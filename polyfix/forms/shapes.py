@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import shlex
+import onnx_ir as ir
 
+from polyfix import shell
 from polyfix.facts import NodeView, symbolic
 from polyfix.forms.form import ANY, Finding, form
 from polyfix.forms.types import INTEGERS
@@ -25,7 +26,20 @@ def squeeze_without_axes(node: NodeView) -> bool:
     """Squeeze without axes on a dynamic shape."""
     has_axes = node.input("axes") is not None or node.attr("axes") is not None
     # In a dynamic model a parser loses track of static dimensions sooner than the facts do.
-    return not has_axes and (node.facts.has_dynamic_inputs or node[0].size is None)
+    return not has_axes and (node[0].size is None or (node.facts.has_dynamic_inputs and not _reads_a_shape(node)))
+
+
+def _reads_a_shape(node: NodeView) -> bool:
+    """Whether its first input is a Shape, or a part of one that weights select. Every parser knows how long that is."""
+    while source := node.producer(0, "Cast", "Gather", "Identity", "Slice"):
+        if not all(x is None or x.is_initializer() or source.producer(i, "Constant") for i, x in _after_first(source)):
+            return False
+        node = source
+    return node.producer(0, "Shape") is not None
+
+
+def _after_first(node: NodeView) -> list[tuple[int, ir.Value | None]]:
+    return list(enumerate(node.node.inputs))[1:]
 
 
 @form("Shape")
@@ -80,7 +94,7 @@ def dynamic_input(node: NodeView) -> Finding | None:
         is_port = value is not None and value.is_graph_input() and value.graph is node.facts.model.graph
         if is_port and value is not None and fact is not None and fact.size is None and fact.container is None:
             sizes = ",".join(str(dim) if isinstance(dim, int) else "N" for dim in fact.shape or ["N"])
-            advice = f"Give each N a size: --override-input-shapes {shlex.quote(f'{value.name}:[{sizes}]')}"
+            advice = f"Give each N a size: --override-input-shapes {shell.quote(f'{value.name}:[{sizes}]')}"
             return Finding(f"The input '{value.name}' is {fact}.", advice)
     return None
 

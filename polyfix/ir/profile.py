@@ -18,6 +18,7 @@ Shape: TypeAlias = tuple[int, ...]
 Profile: TypeAlias = dict[str, tuple[Shape, Shape, Shape]]
 
 METADATA_KEY = "polyfix.profile"
+PLACEHOLDERS = ("?", "-1", "None", "")  # what exporters write for a dimension that has no name
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,14 @@ def as_shape(dims: Any, what: str) -> Shape:
     return tuple(map(int, sizes))
 
 
+def as_sizes(dims: Any, what: str) -> tuple[int | None, ...]:
+    """A shape in which None leaves a dimension as it is."""
+    if not isinstance(dims, Sequence) or None not in dims:
+        return as_shape(dims, what)
+    sizes = iter(as_shape([dim for dim in dims if dim is not None], what))
+    return tuple(None if dim is None else next(sizes) for dim in dims)
+
+
 def misfit(value: ir.Value, shape: Shape) -> str | None:
     """Why an input cannot have this shape."""
     if value.shape is None:
@@ -65,6 +74,19 @@ def gives_content(value: ir.Value, shapes: Sequence[Shape]) -> bool:
     return all(len(shape) == count for shape in shapes) and any(misfit(value, shape) for shape in shapes)
 
 
+def varies(value: ir.Value, shapes: Sequence[Shape]) -> bool:
+    """Whether TensorRT needs a profile for this input."""
+    is_static = value.shape is not None and all(isinstance(dim, int) and dim >= 0 for dim in value.shape)
+    return not is_static or gives_content(value, shapes)
+
+
+def pinned(shape: Sequence[int], sizes: Sequence[int | None]) -> Shape:
+    """The shape with those of the sizes that are not None in place of its own."""
+    if len(shape) != len(sizes):
+        return tuple(size or 0 for size in sizes)
+    return tuple(own if size is None else size for own, size in zip(shape, sizes, strict=True))
+
+
 def checked(given: Mapping[str, Sequence[Any]], graph: ir.Graph, resized: Mapping[str, Any]) -> Profile:
     profile: Profile = {}
     for name, shapes in given.items():
@@ -72,8 +94,10 @@ def checked(given: Mapping[str, Sequence[Any]], graph: ir.Graph, resized: Mappin
         if len(shapes := list(shapes)) != 3:
             raise PolyfixError(f"The profile of '{name}' needs three shapes: min, opt and max.")
         lo, usual, hi = three = [as_shape(shape, f"A profile shape of '{name}'") for shape in shapes]
-        if name in resized and set(three) != {tuple(resized[name])}:
-            raise PolyfixError(f"'{name}' is made static by --override-input-shapes and has a profile that differs.")
+        if name in resized and any(shape != pinned(shape, resized[name]) for shape in three):
+            raise PolyfixError(
+                f"'{name}' is made static by --override-input-shapes or --dim, and has a profile that differs."
+            )
         for shape in () if name in resized or gives_content(value, three) else three:
             if problem := misfit(value, shape):
                 raise PolyfixError(f"The profile shape {list(shape)} of '{name}' {problem}.")
@@ -130,24 +154,43 @@ def check_frozen(model: ir.Model, name: str, array: np.ndarray) -> None:
         _require_within(name, bounds, array.ravel().tolist() if bounds.of_content else array.shape)
 
 
-def pin_stored(model: ir.Model, name: str, shape: Shape) -> None:
-    """Keep a stored profile true of an input that is about to become static."""
+def pin_stored(model: ir.Model, name: str, sizes: Sequence[int | None]) -> None:
+    """Keep a stored profile true of an input whose dimensions are about to become static."""
     if any(name in each for each in stored(model)):
-        store(model, [each | {name: (shape, shape, shape)} for each in stored(model)])
+        store(model, [_with_sizes(each, name, sizes) for each in stored(model)])
+
+
+def _with_sizes(each: Profile, name: str, sizes: Sequence[int | None]) -> Profile:
+    if name not in each:
+        return each
+    lo, usual, hi = (pinned(shape, sizes) for shape in each[name])
+    return each | {name: (lo, usual, hi)}
 
 
 def for_run(model: ir.Model, options: Options) -> list[Profile]:
-    """The caller's, which must lie within any that the model's earlier fixes rely on; else those."""
+    """The caller's, which must lie within any that the model's earlier fixes rely on; else those.
+
+    The options are those that `shorthand.spelled_out` gives.
+    """
     graph, earlier = model.graph, stored(model)
-    # Polygraphy's Profile has items, and is no Mapping.
-    given: Any = [options.profile] if hasattr(options.profile, "items") else options.profile
-    profiles = [checked(each, graph, options.input_shapes) for each in given if each]
+    resized = {name: as_sizes(sizes, f"The new shape of '{name}'") for name, sizes in options.input_shapes.items()}
+    given: Any = options.profile
+    profiles = [checked(each, graph, resized) for each in given]
+    gone = {*options.freeze, *(name for name, sizes in resized.items() if None not in sizes)}
     for name, bounds in hull(earlier, graph).items():
         asked = [shape for each in profiles for shape in each.get(name, ())]
-        asked += [tuple(options.input_shapes[name])] if name in options.input_shapes else []
-        for shape in asked:
+        for shape in asked + ([pinned(bounds.lo, resized[name])] if name in resized else []):
             _require_within(name, bounds, shape)
         for each in profiles:
             each.setdefault(name, earlier[0][name])
-    pinned = {*options.freeze, *options.input_shapes}
-    return [{name: three for name, three in each.items() if name not in pinned} for each in profiles or earlier]
+    for value in graph.inputs:
+        shapes = [shape for each in profiles for shape in each.get(value.name or "", ())]
+        if 0 < len(shapes) < 3 * len(profiles) and value.name not in gone and varies(value, shapes):
+            raise PolyfixError(
+                f"'{value.name}' is in {len(shapes) // 3} of the {len(profiles)} profiles, and each needs every "
+                "dynamic input. For one profile, give each shape flag once, with all the inputs after it."
+            )
+    found = [{name: three for name, three in each.items() if name not in gone} for each in profiles or earlier]
+    for name, sizes in resized.items():
+        found = [_with_sizes(each, name, sizes) for each in found]
+    return found

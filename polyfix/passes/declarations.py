@@ -9,14 +9,13 @@ import onnx_ir as ir
 
 from polyfix.authoring import Change, Workspace, model_pass
 from polyfix.errors import PolyfixError
-from polyfix.facts import Dim, Fact, symbolic
+from polyfix.facts import Dim, Fact, claims
 from polyfix.facts.fact import declare
 from polyfix.ir import graphs, profile, schemas
 
 _NAME_CLASH = (
     "Input dimensions with this name have different constant values or have contradictory IOptimizationProfile"
 )
-_PLACEHOLDERS = ("?", "-1", "None", "")
 _PER_AXIS = ("dilations", "kernel_shape", "output_padding", "output_shape", "pads", "strides")
 
 
@@ -87,7 +86,7 @@ def drop_empty_attributes(work: Workspace) -> Iterator[Change]:
 
 
 def _is_placeholder(dim: int | ir.SymbolicDim) -> bool:
-    return dim < 0 if isinstance(dim, int) else dim.value in _PLACEHOLDERS
+    return dim < 0 if isinstance(dim, int) else dim.value in profile.PLACEHOLDERS
 
 
 def _with_dim(value: ir.Value, axis: int, dim: int | str | None) -> None:
@@ -202,7 +201,7 @@ def _correct(value: ir.Value, fact: Fact, meanings: dict[str | None, Dim], *, is
         stale = _is_placeholder(dim)
         if not stale and known is not None and dim != ir.SymbolicDim(None):
             claimed = dim if isinstance(dim, int) else meanings.setdefault(dim.value, known)
-            stale = symbolic.can_differ(claimed, known)
+            stale = claims.is_refuted(claimed, known)
         if stale or (pin and isinstance(known, int) and dim != known):
             _with_dim(value, axis, known if isinstance(known, int) else None)
             changed = True

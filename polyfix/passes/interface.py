@@ -48,18 +48,21 @@ def freeze_input(work: Workspace) -> Iterator[Change]:
 
 @model_pass(grade=Grade.INTERFACE)
 def override_input_shapes(work: Workspace) -> Iterator[Change]:
-    """Makes an input's dimensions static, as `--override-input-shapes` asks."""
+    """Makes an input's dimensions static, as `--override-input-shapes` or `--dim NAME=N` asks."""
     for name, given in work.options.input_shapes.items():
         if name in work.options.freeze:
             raise PolyfixError(f"The input '{name}' is frozen, so its value gives its shape. Do not override that.")
         value = profile.find_input(work.model.graph, name, "--override-input-shapes")
-        shape = profile.as_shape(given, f"The new shape of '{name}'")
-        if value.shape is not None and len(value.shape) != len(shape):
-            raise PolyfixError(f"The new shape {list(shape)} of '{name}' {profile.misfit(value, shape)}.")
-        if value.shape != ir.Shape(shape):
-            profile.pin_stored(work.model, name, shape)
-            value.shape = ir.Shape(shape)
-            yield Change(name, f"is now {list(shape)}", "input")
+        sizes = profile.as_sizes(given, f"The new shape of '{name}'")
+        if value.shape is not None and len(value.shape) != len(sizes):
+            problem = profile.misfit(value, profile.pinned((), sizes))
+            raise PolyfixError(f"The new shape {list(sizes)} of '{name}' {problem}.")
+        before = value.shape or [None] * len(sizes)
+        shape = ir.Shape([own if size is None else size for own, size in zip(before, sizes, strict=True)])
+        if value.shape != shape:
+            profile.pin_stored(work.model, name, sizes)
+            value.shape = shape
+            yield Change(name, f"is now [{', '.join(map(str, shape))}]", "input")
 
 
 @model_pass(grade=Grade.INTERFACE, opt_in=True)

@@ -222,6 +222,7 @@ class Report:
     engine: Engine | None = None
     quantized_layers: QuantizedLayers | None = None
     next_command: str = ""
+    trtexec_command: str = ""
     diagnosis: Diagnosis | None = None
     pictures: dict[int, Picture] = field(default_factory=dict, repr=False, compare=False)
 
@@ -232,5 +233,5 @@ class Report:
 
     def forget(self, temporary: object) -> None:
         """Take out the path of a model that will be gone when someone reads the report."""
-        self.next_command = ""
+        self.next_command = self.trtexec_command = ""
         self.checks = [replace(c, detail=c.detail.replace(str(temporary), "FIXED.onnx")) for c in self.checks]

@@ -12,7 +12,7 @@ from polyfix.report.notices import is_noticed, notices
 from polyfix.report.record import Blocker, Check, Diagnosis, Fix, Kept, Outcome, Overview, Report, Reproducer
 from polyfix.report.wording import count
 
-NEXT = "Next: "
+NEXT, OR, OR_ON_RTX = COMMAND_LABELS = "Next: ", "Or: ", "Or with the trtexec of TensorRT-RTX: "
 _SHOWN = 5
 # In "Equal in 2 runs on made-up data: x:[1,4]; x:[2,4].", all from the first colon on.
 _SHAPES_OF_RUNS = re.compile(r"(?<= data): .*?(?=\.(?: [A-Z]|$))")
@@ -143,12 +143,12 @@ def _diagnosis(report: Report, diagnosis: Diagnosis, shown: int | None) -> Itera
     if diagnosis.reproducer:
         yield from _reproducer(diagnosis.reproducer)
     yield "The model as it is:"
-    yield from _checks([diagnosis.compiler], shown)
+    yield from _checks([diagnosis.compiler, *(c for c in report.checks if c.name == "tables")], shown)
     if not report.fixes:
         yield from _checks((c for c in report.checks if c.name in (*wording.NARROWING_CHECKS, "plugins")), shown)
     if report.fixes and (diagnosis.problems or report.error):
         yield "A trial with the fixes:"
-        yield from _checks(report.checks, shown)
+        yield from _checks((c for c in report.checks if c.name != "tables"), shown)
         yield from (f"  {line}" for line in report.error.split("\n") if line)
     yield from _notices(report, shown)
     yield from _overview(diagnosis.overview)
@@ -170,6 +170,8 @@ def _repair(report: Report, shown: int | None) -> Iterator[str]:
         yield from _listed(kinds, None)
     if report.next_command:
         yield NEXT + report.next_command
+    if command := report.trtexec_command:
+        yield (OR if command.startswith("trtexec") else OR_ON_RTX) + command
 
 
 def summary(report: Report, *, verbose: bool = False) -> str:
@@ -185,6 +187,8 @@ def table(reports: Sequence[Report]) -> str:
     for report in reports:
         status = wording.status(report)
         result = " ".join(report.error.split()) if status == "failed" else wording.verdict(report)
+        if status == "blocked":
+            result += f" {wording.reasons(report)}"
         if report.diagnosis and (reproducer := report.diagnosis.reproducer) and reproducer.path:
             result += f" Reproducer: {reproducer.path}"
         rows.append((printable(report.model), status, printable(result)))

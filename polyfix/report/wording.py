@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
+from polyfix.errors import brief
 from polyfix.report.record import Blocker, Check, Engine, Fix, Kept, Outcome, Problem, Report, ValueRange
 
 CHECK_TITLES = {
@@ -18,6 +19,7 @@ CHECK_TITLES = {
     "htp-fp16": "FP16 on the HTP",
     "compiler": "Compiler",
     "plugins": "Plugins",
+    "tables": "Known limits",
 }
 
 
@@ -104,6 +106,18 @@ def problems(report: Report) -> list[tuple[Problem, list[Blocker]]]:
         kind = dataclasses.replace(problem.blocker, node="", detail="", source="")
         groups[dataclasses.replace(problem, blocker=kind)].append(problem.blocker)
     return sorted(groups.items(), key=lambda group: group[0].fixed)
+
+
+def reasons(report: Report) -> str:
+    """Why a model is blocked, on one line: the first cause, with its node, and how often each other limit is met."""
+    found = problems(report)
+    if not found:
+        return " ".join(check.detail for check in report.checks if check.outcome == Outcome.FAILED)
+    first = found[0][1][0]
+    where = f" at {first.operator} '{first.node}'" * bool(first.node)
+    others = Counter(blocker.limit for _, alike in found for blocker in alike if blocker.limit != first.limit)
+    detail = f" {brief(first.detail, 200)}" * (first.limit == "compiler")
+    return f"{first.limit}{where}: {first.cause}{detail}" + f" Also {tally(others)}." * bool(others)
 
 
 def kept_by_reason(report: Report) -> dict[str, list[Kept]]:

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from polyfix.authoring import Workspace
 from polyfix.files import load_model
 from polyfix.forms.dialect import Dialect
-from polyfix.ir import profile
+from polyfix.ir import profile, shorthand
 from polyfix.options import Options
 from polyfix.progress import Progress
 from polyfix.rewrite.journal import Journal
@@ -34,7 +34,8 @@ class Recipe:
     def start(self, model: ir.Model | None = None, fuel: float = math.inf) -> Rewriter:
         """A rewriter on the model, by default a fresh copy, with its declarations repaired. `fuel` caps the fixes."""
         model = load_model(self.source) if model is None else model
-        work = Workspace(model, self.target, self.options, profile.for_run(model, self.options))
+        options = shorthand.spelled_out(self.options, model.graph)
+        work = Workspace(model, self.target, options, profile.for_run(model, options))
         rewriter = Rewriter(work, self.progress, Journal(fuel, Camera() if self.pictures else None))
         rewriter.repair_declarations()
         return rewriter

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import itertools
 import pkgutil
 import re
 from collections.abc import Callable
@@ -12,8 +13,10 @@ from dataclasses import replace
 import polyfix.targets
 from polyfix.errors import PolyfixError
 from polyfix.forms.form import Form, Test, form
-from polyfix.targets.table import Entry, Operators, refuses, spans
+from polyfix.targets.table import Entry, Operators, Version, refuses, spans
 from polyfix.targets.target import NO_BOOL, OWN_LIMITS, Target
+
+_MOST_MINOR_VERSIONS = 20  # TensorRT 10, the longest series, had 17
 
 
 @functools.cache
@@ -24,21 +27,50 @@ def families() -> list[type[Target]]:
 
 def choose_target(name: str | None, *, no_bool: bool = False) -> Target:
     """Without a version it is the installed one, else the newest. Without a name, likewise among the TensorRTs."""
-    candidates = [family for family in families() if (family.is_default if name is None else family.flag == name)]
-    if candidates:
-        family = next((each for each in candidates if each.installed_version()), candidates[0])
-        return family(family.installed_version() or family.releases[-1], no_bool=no_bool)
-    for family in families():
-        if match := re.fullmatch(rf"{re.escape(family.flag)}(\d{{1,2}})\.(\d{{1,2}})", name or ""):
-            version = int(match[1]), int(match[2])
-            if version >= family.releases[0] and version[0] in dict(family.releases):
-                return family(version, no_bool=no_bool)
-    raise PolyfixError(f"Unknown target '{name}'. Choose {', '.join(map(_spellings, families()))}.")
+    if name is None:
+        candidates = [family for family in families() if family.is_default]
+        family, numbers = next((each for each in candidates if each.installed_version()), candidates[0]), list[int]()
+    else:
+        family, numbers = _named(name)
+    return family(_version(family, numbers, name), no_bool=no_bool)
+
+
+def _named(name: str) -> tuple[type[Target], list[int]]:
+    """The family and the major and minor version, as far as given. Case, separators and a patch level do not count."""
+    if match := re.fullmatch(r"([a-z]+?)(?:v?(\d{1,4}(?:\.\d{1,4})?)(?:\.\d+)*)?", _plain(name)):
+        word, version = match[1], match[2] or ""
+        for family in families():
+            if word in map(_plain, (family.flag, *family.other_flags)):
+                return family, [int(number) for number in version.split(".") if number]
+            if word + version in family.bundles:
+                return family, [*family.bundles[word + version]]
+    choices = [*map(_spellings, families()), *(bundle for family in families() for bundle in family.bundles)]
+    raise PolyfixError(f"Unknown target '{name}'. Choose {', '.join(choices)}.")
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name.lower())
+
+
+def _version(family: type[Target], numbers: list[int], name: str | None) -> Version:
+    installed, newest = family.installed_version(), family.releases[-1]
+    if not numbers or (installed and list(installed[: len(numbers)]) == numbers):
+        return installed or newest
+    if len(numbers) == 1 and numbers[0] in dict(family.releases):
+        raise PolyfixError(f"The target '{name}' needs a minor version too. Choose {_spellings(family)}.")
+    version = numbers[0], numbers[1] if numbers[1:] else 0
+    may_come = newest < version and version[0] <= newest[0] + 1 and version[1] <= _MOST_MINOR_VERSIONS
+    if version not in family.releases and not may_come:
+        raise PolyfixError(f"Unknown target '{name}'. Choose {_spellings(family)}.")
+    return version
 
 
 def _spellings(family: type[Target]) -> str:
-    first, last = ("{}{}.{}".format(family.flag, *family.releases[end]) for end in (0, -1))
-    return family.flag if first == last else f"{first} to {last}"
+    if len(family.releases) == 1:
+        return family.flag
+    series = (list(each) for _, each in itertools.groupby(family.releases, key=lambda version: version[0]))
+    ends = (dict.fromkeys("{}{}.{}".format(family.flag, *each[end]) for end in (0, -1)) for each in series)
+    return ", ".join(" to ".join(each) for each in ends)
 
 
 def limit(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
@@ -17,7 +17,7 @@ from polyfix.forms.dialect import Dialect, Limit
 from polyfix.forms.types import boolean_tensor
 from polyfix.options import Options
 from polyfix.progress import Progress
-from polyfix.report import Check
+from polyfix.report import Check, Outcome
 from polyfix.targets.table import Entry, Version, refuses, spans
 from polyfix.verify.compiler import Verdict, not_confirmed
 from polyfix.verify.samples import Sampler
@@ -40,6 +40,8 @@ class Target(Dialect):
     family: ClassVar[str]  # its word in a span of versions
     title: ClassVar[str]
     flag: ClassVar[str]  # its name for --target, to which a version may be added
+    other_flags: ClassVar[Sequence[str]] = ()  # more such names
+    bundles: ClassVar[Mapping[str, Version]] = {}  # the names of products that bring one version
     releases: ClassVar[Sequence[Version]]  # those that its table describes, from the oldest on
     table: ClassVar[Sequence[Entry]]
     distributions: ClassVar[Sequence[str]] = ()  # the Python packages that bring the compiler
@@ -95,11 +97,24 @@ class Target(Dialect):
         """The shell command that builds or runs the fixed model in this file."""
         return ""
 
+    def trtexec_command(self, work: Workspace, output: Path) -> str:
+        """The same for trtexec, where that serves this target."""
+        return ""
+
+    def table_checks(self) -> list[Check]:
+        """A caveat if the table was not written for this version."""
+        if self.version in self.releases:
+            return []
+        nearest = max((each for each in self.releases if each < self.version), default=self.releases[0])
+        relation = "newer" if nearest < self.version else "older"
+        detail = "Version {}.{} is {} than polyfix's table for {}.{}, and may refuse or misread more."
+        return [Check("tables", Outcome.NOT_RUN, detail.format(*self.version, relation, *nearest))]
+
     def load_plugins(self, options: Options, progress: Progress) -> None:
         """Set `plugins` from the libraries that the options name."""
         if options.plugins:
             raise PolyfixError(f"--plugins takes TensorRT plugins, and the target is {self}.")
 
-    def plugin_checks(self, work: Workspace, output: Path) -> list[Check]:
+    def plugin_checks(self, work: Workspace) -> list[Check]:
         """What the report says of the plugins that the fixed model needs."""
         return []

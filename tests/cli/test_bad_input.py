@@ -54,7 +54,7 @@ def test_a_missing_model(tmp_path):
     ("flags", "cause"),
     [
         ("--target trt7", "Unknown target 'trt7'"),
-        ("--target trt8.5", "Unknown target"),
+        ("--target trt8.4", "Unknown target"),
         ("--disable inline-iff", "Did you mean inline-if"),
         ("--enable inline-if --disable inline-if", "both enabled and disabled"),
         ("--freeze-input z:1", "'z', which is not an input of the model. Its inputs are: 'x', 'k'"),
@@ -68,7 +68,7 @@ def test_a_missing_model(tmp_path):
         ("--override-input-shapes z:[1]", "not an input"),
         ("--override-input-shapes x:[1]", "has rank 1"),
         ("--override-input-shapes x:[-1,4]", "not a shape"),
-        ("--override-input-shapes x:1x4", "Cannot read the shape"),
+        ("--override-input-shapes x=1x4", "Cannot read the shape"),
         ("--trt-min-shapes x:[1,4]", "needs both"),
         ("--trt-min-shapes z:[1] --trt-max-shapes z:[1]", "not an input"),
         ("--trt-min-shapes x:[3,4] --trt-max-shapes x:[2,4]", "min <= opt <= max"),

@@ -55,6 +55,6 @@ def test_a_refused_model_builds_with_its_plugin(library, tmp_path, plugin, dynam
     assert fixed.status == 0, fixed.text
     assert "Outputs: passed" in fixed.text
     assert "built an engine" in fixed.text
-    command = shlex.split(fixed.text.split("Build with: ")[1].splitlines()[0])
-    assert command[:3] == ["trtexec", f"--onnx={out}", f"--staticPlugins={library}"]
-    assert len(command) == (6 if dynamic else 3)
+    command = shlex.split(fixed.text.split("trtexec of TensorRT-RTX: ")[1].splitlines()[0])
+    assert (command[:2], command[-1]) == (["tensorrt_rtx", f"--onnx={out}"], f"--staticPlugins={library}")
+    assert len(command) == (7 if dynamic else 4)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
 import functools
 import itertools
 import os
@@ -110,10 +109,6 @@ class FixOnnx(_FileLoader):
         options = dict(self._options)
         if options.get("data") is not None and not files_named(options["data"]):
             options["data"] = _arrays(itertools.islice(options["data"], _MAX_FEEDS))
-        if isinstance(options.get("profile"), list):
-            options["profile"] = [self._expanded(each) for each in options["profile"]]
-        for name in options.keys() & {"input_shapes", "value_ranges"}:
-            options[name] = self._expanded(options[name])
         options["progress"] = lambda line: G_LOGGER.info(reworded(line))
         report = fix_into(self._source(), path, is_temporary=self._is_temporary, **options)
         text = reworded(summary(report, verbose=G_LOGGER.module_severity.get() <= G_LOGGER.VERBOSE))
@@ -122,14 +117,6 @@ class FixOnnx(_FileLoader):
             verb = "could" if misread == {doubts.UNKNOWN} else "would"
             G_LOGGER.critical(f"Stopped: {report.target} {verb} accept this model and compute wrong results.")
         return {"report": report}
-
-    def _expanded(self, by_input: Mapping[str, Any]) -> dict[str, Any]:
-        """Polygraphy's flags take wildcards in the names of inputs."""
-        patterns = [name for name in by_input if "*" in name or "?" in name]
-        inputs = list(Subject(self._source()).inputs) if patterns else []
-        matches = {pattern: fnmatch.filter(inputs, pattern) or [pattern] for pattern in patterns}
-        found = {name: by_input[pattern] for pattern, names in matches.items() for name in names}
-        return found | {name: value for name, value in by_input.items() if name not in patterns}
 
 
 def _arrays(feeds: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:

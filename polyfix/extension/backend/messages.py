@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from polygraphy.logger import G_LOGGER
 
 from polyfix.errors import PolyfixError
-from polyfix.report.terminal import NEXT, printable
+from polyfix.report.terminal import COMMAND_LABELS, printable
 
 _PREFIXED = re.compile(
     r"(?<![\w-])--(target|freeze-input|enable|disable|no-bool|fp16|check|no-verify|timeout|report)(?![\w-])"
@@ -17,8 +17,10 @@ _PREFIXED = re.compile(
 
 
 def reworded(text: str) -> str:
-    """With polyfix's flags under the names that they have here. The next command is another tool's, and stays."""
-    return "\n".join(printable(line if line.startswith(NEXT) else _renamed(line)) for line in text.split("\n"))
+    """With polyfix's flags under the names that they have here. The next commands are other tools', and stay."""
+    return "\n".join(
+        printable(line if line.startswith(COMMAND_LABELS) else _renamed(line)) for line in text.split("\n")
+    )
 
 
 def _renamed(line: str) -> str:

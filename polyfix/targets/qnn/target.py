@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 import onnx_ir as ir
 
+from polyfix import shell
 from polyfix.authoring import Workspace
 from polyfix.files.inputs import Feed
 from polyfix.progress import Progress
@@ -23,6 +23,7 @@ T = ir.DataType
 
 class Htp(Target):
     family, title, flag = "qnn", "QNN HTP", "qnn-htp"
+    other_flags = ("qnn", "htp")
     releases = ((2, 7),)
     distributions = ("onnxruntime-qnn",)
     table = TABLE
@@ -43,7 +44,7 @@ class Htp(Target):
         return check.confirm(work, path, feeds, progress)
 
     def next_command(self, work: Workspace, output: Path) -> str:
-        return shlex.join(["polygraphy", "run", *commands.model_arguments(output), "--qnn", "--onnxrt"])
+        return shell.join(["polygraphy", "run", *commands.model_arguments(output), "--qnn", "--onnxrt"])
 
 
 TARGETS = [Htp]

@@ -1,10 +1,8 @@
-"""Loads plugin libraries in a child process to see what they hold, and says how to build with them."""
+"""Loads plugin libraries in a child process to see what they hold."""
 
 from __future__ import annotations
 
 import os
-import shlex
-from pathlib import Path
 
 from polyfix.authoring import Workspace
 from polyfix.errors import PolyfixError
@@ -34,19 +32,10 @@ def list_plugins(module: str | None, options: Options, progress: Progress) -> li
             raise PolyfixError(f"Cannot load the plugin libraries: {error}") from None
 
 
-def usage(plugins: Registry, work: Workspace, output: Path) -> Check:
-    """Which plugins the fixed model needs, and the command that builds it with them."""
+def usage(plugins: Registry, work: Workspace) -> Check:
+    """Which plugins the fixed model needs."""
     functions = work.model.functions
     used = {plugins.match(n, is_call=n.op_identifier() in functions) for n in graphs.walk(work.model.graph)}
     if not (names := sorted(map(str, filter(None, used)))):
         return Check("plugins", Outcome.PASSED, "The libraries load, and the model needs none of their plugins.")
-    command = ["trtexec", f"--onnx={output}", *(f"--staticPlugins={path}" for path in libraries(work.options))]
-    for profile in work.profiles[:1]:
-        for index, flag in enumerate(("minShapes", "optShapes", "maxShapes") if profile else ()):
-            shapes = [f"{_quoted(name)}:{'x'.join(map(str, three[index]))}" for name, three in profile.items()]
-            command.append(f"--{flag}={','.join(shapes)}")
-    return Check("plugins", Outcome.PASSED, f"Nodes match {', '.join(names)}. Build with: {shlex.join(command)}")
-
-
-def _quoted(name: str) -> str:
-    return f"'{name}'" if ":" in name else name
+    return Check("plugins", Outcome.PASSED, f"Nodes match {', '.join(names)}.")

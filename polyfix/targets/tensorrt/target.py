@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -16,11 +15,10 @@ from polyfix.ir.traits import RECURRENT
 from polyfix.options import Options
 from polyfix.progress import Progress
 from polyfix.report import Check
-from polyfix.targets import commands
 from polyfix.targets.table import Version
 from polyfix.targets.target import Target
-from polyfix.targets.tensorrt import check
-from polyfix.targets.tensorrt.libraries import libraries, list_plugins, usage
+from polyfix.targets.tensorrt import check, commands
+from polyfix.targets.tensorrt.libraries import list_plugins, usage
 from polyfix.targets.tensorrt.limits import TABLE
 from polyfix.targets.tensorrt.plugins import Registry
 from polyfix.targets.tensorrt.precisions import precisions
@@ -40,6 +38,12 @@ _ABSENT_TYPES = {T.DOUBLE: "trt", T.BFLOAT16: "trt<9", T.INT64: "trt<9", T.INT8:
 
 class TensorRT(Target):
     family, title, flag = "trt", "TensorRT", "trt"
+    other_flags: ClassVar[Sequence[str]] = ("tensorrt",)
+    bundles: ClassVar[Mapping[str, Version]] = {
+        **dict.fromkeys(("jetpack5", "jetpack5.1"), (8, 5)),
+        **dict.fromkeys(("jetpack6", "jetpack6.1", "jetpack6.2"), (10, 3)),
+        "jetpack6.0": (8, 6),
+    }
     releases: ClassVar[Sequence[Version]] = [
         (8, 5),
         (8, 6),
@@ -83,28 +87,24 @@ class TensorRT(Target):
         return check.confirm(self.module, work, path, sampler, feeds, progress, weak)
 
     def next_command(self, work: Workspace, output: Path) -> str:
-        engine = commands.file_argument(output.with_name(f"{output.name.removesuffix('.onnx')}.engine"))
-        words = ["polygraphy", "convert", *commands.model_arguments(output), "-o", engine]
-        if self.within("trt<9"):  # it has no strong typing, so the builder must be allowed each type
-            words += [f"--{flag.lower()}" for flag in precisions(work.model)]
-            words += ["--precision-constraints", "obey"] * ("--fp16" in words)
-        elif self.within("trt<11") and self.is_strongly_typed(work.model):
-            words.append("--strongly-typed")
-        words += commands.profile_arguments(work.profiles)
-        words += ["--plugins", *libraries(work.options)] * bool(work.options.plugins)
-        return "POLYGRAPHY_USE_TENSORRT_RTX=1 " * self.within("rtx") + shlex.join(words)
+        return commands.convert(self, work, output, strongly_typed=self.is_strongly_typed(work.model))
+
+    def trtexec_command(self, work: Workspace, output: Path) -> str:
+        return commands.trtexec(self, work, output, strongly_typed=self.is_strongly_typed(work.model))
 
     def load_plugins(self, options: Options, progress: Progress) -> None:
         if options.plugins:  # any TensorRT that is installed can tell what a library holds
             module = next((each.module for each in [type(self), *TARGETS] if each.installed_version()), None)
             self.plugins = Registry(self, list_plugins(module, options, progress))
 
-    def plugin_checks(self, work: Workspace, output: Path) -> list[Check]:
-        return [usage(self.plugins, work, output)] if work.options.plugins else []
+    def plugin_checks(self, work: Workspace) -> list[Check]:
+        return [usage(self.plugins, work)] if work.options.plugins else []
 
 
 class TensorRTRtx(TensorRT):
     family, title, flag = "rtx", "TensorRT-RTX", "trt-rtx"
+    other_flags = ("tensorrt-rtx", "rtx")
+    bundles: ClassVar[Mapping[str, Version]] = {}
     releases: ClassVar[Sequence[Version]] = [(1, minor) for minor in range(8)]
     distributions = ("tensorrt-rtx", "tensorrt-rtx-cu13", "tensorrt-rtx-cu12")
     module = "tensorrt_rtx"

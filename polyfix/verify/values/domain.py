@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import shlex
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx_ir as ir
 
+from polyfix import shell
 from polyfix.authoring import Workspace
 from polyfix.errors import PolyfixError
 from polyfix.files.inputs import Feed
@@ -234,7 +234,7 @@ class Domain:
 
     def question(self, names: Sequence[str]) -> str:
         """The flags that would settle what these inputs hold."""
-        flags = " ".join(shlex.quote(f"{name}:[LOW,HIGH]") for name in names)
+        flags = " ".join(shell.quote(f"{name}:[LOW,HIGH]") for name in names)
         return (
             f"Say what {' and '.join(map(repr, names))} can hold: --val-range {flags}, or real data with --load-inputs."
         )
