@@ -190,6 +190,8 @@ def _htp():
 
 def htp_errors(proto, original, feeds):
     """What the real HTP simulator refuses in the model, or computes otherwise than the original does on the CPU."""
+    if not choose_target("qnn-htp").is_installed:
+        pytest.skip("onnxruntime-qnn has no wheel for this Python")
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(proto, path := Path(folder, "model.onnx"))
         ports, expected = Runnable.of(ir.from_proto(proto), path), runner(original)

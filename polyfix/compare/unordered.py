@@ -124,7 +124,7 @@ def compare_top_k(
         faults["an index is picked twice"] = np.diff(np.sort(picked)) == 0
     if source is not None and picked is not None and wanted is not None:
         outside = faults["an index is out of range"] = (picked < 0) | (picked >= source.shape[-1])
-        looked_up = np.take_along_axis(source, np.where(outside, 0, picked).astype(np.int64), -1)
+        looked_up = np.take_along_axis(source, np.where(outside, 0, picked.astype(np.int64)), -1)
         want = np.take_along_axis(source, wanted.astype(np.int64), -1) if want is None else want
         allowed = Tolerance.of(want, looked_up if got is None else got, precision, tolerance)
         faults["an index points at a value outside the top"] = ~allowed.agree(np.sort(want), np.sort(looked_up))

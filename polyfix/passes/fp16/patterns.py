@@ -176,7 +176,7 @@ class _Patterns:
         if unit.operator in ("Clip", "Div"):
             return value is unit.inputs[0]
         if unit.operator in ("Max", "Min") and (bound := self._layout.constants.get(value)) is not None:
-            return bool(np.any(bound.numpy() * (1 if unit.operator == "Max" else -1) > LARGEST))
+            return bool(np.any(bound.numpy().astype(np.float64) * (1 if unit.operator == "Max" else -1) > LARGEST))
         return unit.moves or unit.operator in _CARRYING
 
     def norms(self) -> None:

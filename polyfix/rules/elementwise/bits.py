@@ -49,7 +49,7 @@ def low_bits_by_mod(op: Site, a: Tensor, b: Tensor) -> Tensor | None:
         if mask.fact.is_followed and mask.fact.value is not None:
             items = mask.constant.ravel().tolist()
             if all(0 <= item < 2 ** (carrier.bitwidth - 2) and not item & (item + 1) for item in items):
-                return op.Mod(x.cast(carrier), mask.constant.astype(carrier.numpy()) + 1).cast(a.dtype)
+                return op.Mod(x.cast(carrier), op.const(mask.constant.astype(np.int64) + 1, carrier)).cast(a.dtype)
     return None
 
 

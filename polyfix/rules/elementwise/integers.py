@@ -49,7 +49,7 @@ def modular_product_in_parts(op: Site, x: Tensor, modulus: Tensor) -> Tensor:
 
     def remainder(part: Tensor) -> Tensor:
         if part.fact.value is not None:
-            return op.const(part.constant % n)
+            return op.const(part.constant % n, part.dtype)
         if (node := formula(part.value, op.facts)) is None:
             return reduced(part)
         a, b = (remainder(op.tensor(value)) for value in node.inputs)

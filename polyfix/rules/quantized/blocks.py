@@ -54,7 +54,7 @@ def _with_positive_scales(
     def mirrored(values: np.ndarray) -> np.ndarray:
         return (values.reshape(*signs.shape, -1) * signs[..., None] - (signs < 0)[..., None]).reshape(values.shape)
 
-    positive = np.where(factors == 0, 1, np.abs(factors)).astype(factors.dtype)
+    positive = np.where(factors == 0, np.ones_like(factors), np.abs(factors))
     return lambda: mirrored(read()), positive, mirrored(np.zeros(signs.shape) if offsets is None else offsets)
 
 

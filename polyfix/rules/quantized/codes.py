@@ -112,7 +112,7 @@ def zero_point(op: Site, zero: Tensor | None, less: int = 0) -> Tensor | None:
     """zero - less as FP32; None where that is provably 0."""
     if zero is not None and zero.fact.value is None:
         return codes(op, zero, less)
-    array = np.asarray((np.float32(0) if zero is None else zero.constant.astype(np.float32)) - less)
+    array = np.asarray((np.float32(0) if zero is None else zero.constant.astype(np.float32)) - np.float32(less))
     return op.const(array) if array.any() else None
 
 

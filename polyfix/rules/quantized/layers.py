@@ -130,7 +130,7 @@ def expand_qlinear_softmax(op: Site, *inputs: Tensor, opset: int, axis: int = -1
         perm[[axis, -1]] = perm[[-1, axis]]
         y = op.Transpose(op.Softmax(op.Transpose(x, perm=perm.tolist()), axis=-1), perm=perm.tolist())
     scale, zero = padded(inputs[3:], 2)
-    return _quantized(op, y, op.const(1 / np.floor(1 / scale.constant)), zero)
+    return _quantized(op, y, op.const(np.reciprocal(np.floor(np.reciprocal(scale.constant)))), zero)
 
 
 @_near("QLinearConcat")
