@@ -1,4 +1,4 @@
-// Atomic updates. The host back end has one thread, so there they are plain updates.
+// Atomic updates. The host back end runs one thread at a time, so there they are plain updates.
 #pragma once
 
 #include <cstring>

@@ -4,30 +4,39 @@
 //   for_each(stream, n, f)                   f(i) for each i below n, in any order
 //   for_each_block<Shared, Threads>(stream, n, f)
 //                                            f(block, shared) for n blocks of cooperating threads
+//   BlockSum<Threads>                        a member of Shared, whose scan(block, value) synchronizes and gives Sums
 //   zero(stream, pointer, bytes)
 //   select(stream, scratch, rows, length, totals, pick, emit)
 //                                            pick(row, i) for each element, then emit(row, i, Selection) for each;
 //                                            totals[row], unless totals is null, gets the number picked
-//   sort_tiles(stream, pairs, rows, length, bits)
-//                                            stably sorts each run of kSortTile pairs in each row
-//   sort_all(stream, pairs, spare, n, bits, scratch)
-//                                            stably sorts n pairs; true if the result is in `spare`
+//   sort_tiles<Tile>(stream, pairs, rows, length, bits)
+//                                            stably sorts each run of Tile pairs in each row
+//   sort_all(stream, pairs, spare, n, low, high, scratch)
+//                                            stably sorts n pairs by bits [low, high) of their keys; true if the
+//                                            result is in `spare`
+//   sort_by(stream, items, n, less, scratch) stably sorts n items in place, by comparing them
 #pragma once
 
 #include "arena.cuh"
 #include "common.cuh"
 
+#ifndef __CUDACC__
+#include "host_team.h"
+#endif
+
 namespace polyfix {
 
 using Stream = void*;
 
-// Block code must work for any number of threads: the host runs it with one.
+// Block code must work for any number of threads: the host runs it with a few, which take turns.
 struct Block {
     Index index, thread, threads;
 
     POLYFIX_HD void sync() const {
 #ifdef __CUDA_ARCH__
         __syncthreads();
+#elif !defined(__CUDACC__)
+        Team::current().wait();
 #endif
     }
 
@@ -35,6 +44,8 @@ struct Block {
     POLYFIX_HD bool any(bool condition) const {
 #ifdef __CUDA_ARCH__
         return __syncthreads_or(condition);
+#elif !defined(__CUDACC__)
+        return Team::current().scan(condition).total != 0;
 #else
         return condition;
 #endif
@@ -53,7 +64,7 @@ struct Block {
             const uint32_t word = __ballot_sync(~0u, test(i));
             if (i % 32 == 0) words[i / 32] = word;
 #else
-            words[i / 32] = (i % 32 ? words[i / 32] : 0) | uint32_t(test(i)) << i % 32;
+            words[i / 32] = (words[i / 32] & ~(1u << i % 32)) | uint32_t(test(i)) << i % 32;
 #endif
         }
     }
@@ -78,23 +89,24 @@ struct SelectScratch {
           span_totals(arena.take<Index>(size_t(rows) * lesser(length / kSelectStep + 1, kMaxSpans))) {}
 };
 
-constexpr Index kSortTile = 2048;
-
-template <class Key>
+template <class Key, class Value = Index>
 struct Pairs {
     Key* keys;
-    Index* values;
+    Value* values;
 
     Pairs operator+(size_t offset) const { return {keys + offset, values + offset}; }
+    Pairs<Value, Key> by_value() const { return {values, keys}; }
 };
 
 // CUB's own size query needs a GPU, and engines are built without one, so this is an upper bound: a radix sort
-// keeps 1 KiB for each tile of several thousand keys, and a few histograms. CUB refuses to run on too little.
+// keeps 1 KiB for each tile of several thousand keys, and a few histograms. A merge sort keeps a copy of the items, and
+// an offset for each tile. CUB refuses to run on too little.
 struct SortScratch {
     size_t bytes;
     char* data;
 
-    SortScratch(Arena& arena, Index n) : bytes(size_t(n) + (256 << 10)), data(arena.take<char>(bytes)) {}
+    SortScratch(Arena& arena, Index n, size_t copied_item_bytes = 0)
+        : bytes(n * (copied_item_bytes + 1) + (256 << 10)), data(arena.take<char>(bytes)) {}
 };
 
 }  // namespace polyfix

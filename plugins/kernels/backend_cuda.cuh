@@ -6,6 +6,7 @@
 #include <cub/block/block_reduce.cuh>
 #include <cub/block/block_scan.cuh>
 #include <cub/block/block_store.cuh>
+#include <cub/device/device_merge_sort.cuh>
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/util_device.cuh>
 
@@ -60,6 +61,21 @@ template <class Shared, int Threads, class F>
 void for_each_block(Stream stream, Index n, F f) {
     launch(stream, block_kernel<Shared, Threads, F>, n, Threads, f);
 }
+
+template <int Threads>
+struct BlockSum {
+    using Scan = cub::BlockScan<Index, Threads, cub::BLOCK_SCAN_WARP_SCANS>;
+    typename Scan::TempStorage storage;
+
+    POLYFIX_HD Sums scan([[maybe_unused]] Block block, [[maybe_unused]] Index value) {
+        Sums sums{};
+#ifdef __CUDA_ARCH__
+        Scan(storage).ExclusiveSum(value, sums.before, sums.total);
+        block.sync();  // before the storage is used again
+#endif
+        return sums;
+    }
+};
 
 inline void zero(Stream stream, void* pointer, size_t bytes) {
     check(cudaMemsetAsync(pointer, 0, bytes, cudaStream_t(stream)));
@@ -161,16 +177,16 @@ void select(Stream stream, SelectScratch scratch, Index rows, Index length, int3
 constexpr int kSortThreads = 512;
 constexpr int kSortRadixBits = 4;
 
-template <class Key>
+template <Index Tile, class Key>
 __global__ void __launch_bounds__(kSortThreads) sort_tiles_kernel(Pairs<Key> pairs, Index length, int bits) {
-    constexpr int kItems = kSortTile / kSortThreads;
+    constexpr int kItems = Tile / kSortThreads;
     using Sort = cub::BlockRadixSort<Key, kSortThreads, kItems, Index, kSortRadixBits>;
     __shared__ typename Sort::TempStorage storage;
     await_previous_kernel();
-    const Index tiles = ceil_div(length, kSortTile);
-    const Index start = blockIdx.x % tiles * kSortTile;
+    const Index tiles = ceil_div(length, Tile);
+    const Index start = blockIdx.x % tiles * Tile;
     const Index first = blockIdx.x / tiles * length + start;
-    const int n = lesser(kSortTile, length - start);
+    const int n = lesser(Tile, length - start);
 
     // The sort is stable, so the padding stays behind real keys of the same value.
     Key keys[kItems];
@@ -182,18 +198,24 @@ __global__ void __launch_bounds__(kSortThreads) sort_tiles_kernel(Pairs<Key> pai
     cub::StoreDirectStriped<kSortThreads>(threadIdx.x, pairs.values + first, values, n);
 }
 
-template <class Key>
+template <Index Tile, class Key>
 void sort_tiles(Stream stream, Pairs<Key> pairs, Index rows, Index length, int bits) {
-    launch(stream, sort_tiles_kernel<Key>, rows * ceil_div(length, kSortTile), kSortThreads, pairs, length, bits);
+    launch(stream, sort_tiles_kernel<Tile, Key>, rows * ceil_div(length, Tile), kSortThreads, pairs, length, bits);
 }
 
-template <class Key>
-bool sort_all(Stream stream, Pairs<Key> pairs, Pairs<Key> spare, Index n, int bits, SortScratch scratch) {
+template <class Key, class Value>
+bool sort_all(Stream stream, Pairs<Key, Value> pairs, Pairs<Key, Value> spare, Index n, int low, int high,
+              SortScratch scratch) {
     cub::DoubleBuffer<Key> keys(pairs.keys, spare.keys);
-    cub::DoubleBuffer<Index> values(pairs.values, spare.values);
-    check(cub::DeviceRadixSort::SortPairs(scratch.data, scratch.bytes, keys, values, int(n), 0, bits,
+    cub::DoubleBuffer<Value> values(pairs.values, spare.values);
+    check(cub::DeviceRadixSort::SortPairs(scratch.data, scratch.bytes, keys, values, int(n), low, high,
                                           cudaStream_t(stream)));
     return keys.Current() == spare.keys;
+}
+
+template <class Item, class Less>
+void sort_by(Stream stream, Item* items, Index n, Less less, SortScratch scratch) {
+    check(cub::DeviceMergeSort::StableSortKeys(scratch.data, scratch.bytes, items, n, less, cudaStream_t(stream)));
 }
 
 }  // namespace polyfix

@@ -7,6 +7,7 @@
 #include <thrust/scan.h>
 #include <thrust/sort.h>
 
+#include <algorithm>
 #include <cstring>
 #include <vector>
 
@@ -22,9 +23,14 @@ void for_each_block(Stream, Index n, F f) {
     for (Index index = 0; index < n; ++index) {
         Shared shared;
         std::memset(&shared, 0xA5, sizeof shared);  // as on a GPU, it starts with garbage
-        f(Block{index, 0, 1}, shared);
+        Team::current().run([&](Index thread) { f(Block{index, thread, Team::kSize}, shared); }, index % 2);
     }
 }
+
+template <int Threads>
+struct BlockSum {
+    Sums scan(Block, Index value) { return Team::current().scan(value); }
+};
 
 inline void zero(Stream, void* pointer, size_t bytes) { std::memset(pointer, 0, bytes); }
 
@@ -41,26 +47,36 @@ void select(Stream, SelectScratch, Index rows, Index length, int32_t* totals, Pi
     }
 }
 
-template <class Key>
-void sort_low_bits(Pairs<Key> pairs, Index n, int bits) {
-    const int unused = 8 * sizeof(Key) - bits;
+template <class Key, class Value>
+void sort_bits(Pairs<Key, Value> pairs, Index n, int low, int high) {
+    const int above = 8 * sizeof(Key) - high;
+    const auto digits = [=](Key key) { return Key(key << above) >> above >> low; };
     thrust::stable_sort_by_key(thrust::host, pairs.keys, pairs.keys + n, pairs.values,
-                               [unused](Key a, Key b) { return Key(a << unused) < Key(b << unused); });
+                               [=](Key a, Key b) { return digits(a) < digits(b); });
 }
 
-template <class Key>
+template <Index Tile, class Key>
 void sort_tiles(Stream, Pairs<Key> pairs, Index rows, Index length, int bits) {
     for (Index row = 0; row < rows; ++row) {
-        for (Index start = 0; start < length; start += kSortTile) {
-            sort_low_bits(pairs + (row * length + start), lesser(kSortTile, length - start), bits);
+        for (Index start = 0; start < length; start += Tile) {
+            sort_bits(pairs + (row * length + start), lesser(Tile, length - start), 0, bits);
         }
     }
 }
 
-template <class Key>
-bool sort_all(Stream, Pairs<Key> pairs, Pairs<Key>, Index n, int bits, SortScratch) {
-    sort_low_bits(pairs, n, bits);
-    return false;
+// As in CUB, an odd number of 8-bit passes leaves the result in the spare arrays.
+template <class Key, class Value>
+bool sort_all(Stream, Pairs<Key, Value> pairs, Pairs<Key, Value> spare, Index n, int low, int high, SortScratch) {
+    sort_bits(pairs, n, low, high);
+    if (ceil_div(high - low, 8) % 2 == 0) return false;
+    std::swap_ranges(pairs.keys, pairs.keys + n, spare.keys);
+    std::swap_ranges(pairs.values, pairs.values + n, spare.values);
+    return true;
+}
+
+template <class Item, class Less>
+void sort_by(Stream, Item* items, Index n, Less less, SortScratch) {
+    std::stable_sort(items, items + n, less);
 }
 
 }  // namespace polyfix

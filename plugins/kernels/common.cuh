@@ -23,6 +23,11 @@ namespace polyfix {
 using Index = uint32_t;
 constexpr int64_t kMaxElements = INT32_MAX;
 
+// Of a value that each thread of a block holds: the sum over the threads before this one, and over all.
+struct Sums {
+    Index before, total;
+};
+
 // Thrown on the host, and turned into a return value at the C interface.
 struct Error {
     const char* message;
@@ -54,6 +59,9 @@ POLYFIX_HD inline Index count_bits(uint32_t word) {
 
 // The set bits of `word` that lie below bit number `bit`.
 POLYFIX_HD inline Index count_bits_below(uint32_t word, Index bit) { return count_bits(word & ((1u << bit) - 1)); }
+
+// The number of bits that `value` needs.
+inline int bit_width(Index value) { return value ? 32 - __builtin_clz(value) : 0; }
 
 inline bool aligned_to_16(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer) % 16 == 0; }
 

@@ -2,9 +2,7 @@
 // Without an axis each element is a slice.
 #pragma once
 
-#include "ordering.cuh"
-#include "sort.cuh"
-#include "tensor.cuh"
+#include "slices.cuh"
 
 namespace polyfix {
 
@@ -22,33 +20,32 @@ struct UniqueBuffers {
     SelectScratch scratch;
     Index* starts;  // where each group begins in sorted order, and where the last one ends
     Index* places;  // each group's place in the outputs, when they are not sorted
+    WideBuffers wide;
 
-    UniqueBuffers(Arena& arena, Index slices)
-        : sorter(arena, 1, slices),
-          scratch(arena, 1, slices),
-          starts(arena.take<Index>(size_t(slices) + 1)),
-          places(arena.take<Index>(slices)) {}
+    UniqueBuffers(Arena& arena, AxisView view)
+        : sorter(arena, 1, view.length),
+          scratch(arena, 1, view.length),
+          starts(arena.take<Index>(size_t(view.length) + 1)),
+          places(arena.take<Index>(view.length)),
+          wide(arena, is_wide(view) ? view.length : 0) {}
 };
 
 inline AxisView slices_of(const Tensor& x, int axis) {
     return axis == POLYFIX_NO_AXIS ? AxisView{1, volume(x), 1} : view_along(x, axis);
 }
 
-// Sorts lexicographically, by one stable sort for each element of a slice, from the last to the first.
-template <class Word>
-void sort_slices(Stream stream, const Word* data, AxisView view, Ordering<Word> ordering,
-                 RowSorter<KeyOf<Word>>& sorter) {
-    const Index width = view.lines();
-    for (Index pass = 0; pass < greater(width, 1u); ++pass) {
-        const auto pairs = sorter.pairs();
-        const Word* line = width ? data + view.offset(width - 1 - pass, 0) : nullptr;
-        for_each(stream, view.length, [=] POLYFIX_HD(Index i) {
-            const Index slice = pass == 0 ? i : pairs.values[i];
-            pairs.keys[i] = width ? ordering.key(line[slice * view.inner]) : 0;
-            pairs.values[i] = slice;
-        });
-        sorter.sort(stream, 1, view.length, Ordering<Word>::kBits);
-    }
+// Gives each slice the number of its group, and notes where the groups start. `is_head` tells whether the slice at a
+// place in sorted order differs from the one before it.
+template <class Key, class IsHead>
+void form_groups(Stream stream, Index slices, const UniqueBuffers<Key>& buffers, UniqueOutputs out, IsHead is_head) {
+    const Index* order = buffers.sorter.pairs().values;
+    Index* starts = buffers.starts;
+    const auto assign_group = [=] POLYFIX_HD(Index, Index i, Selection selection) {
+        out.inverse[order[i]] = selection.before + selection.picked - 1;
+        if (selection.picked) starts[selection.before] = i;
+        if (i == 0) starts[selection.total] = slices;
+    };
+    select(stream, buffers.scratch, 1, slices, out.count, is_head, assign_group);
 }
 
 // Numbers the groups by first occurrence instead of by value.
@@ -67,7 +64,7 @@ void order_by_occurrence(Stream stream, Index slices, const UniqueBuffers<Key>& 
 
 template <class Word>
 size_t unique_workspace(const Tensor& x, int axis) {
-    return measure<UniqueBuffers<KeyOf<Word>>>(slices_of(x, axis).length);
+    return measure<UniqueBuffers<KeyOf<Word>>>(slices_of(x, axis));
 }
 
 template <class Word>
@@ -77,30 +74,19 @@ void unique(const Tensor& x, int axis, bool sorted, UniqueOutputs out, Arena& ar
     const Index width = view.lines();
     const Word* data = static_cast<const Word*>(x.data);
     const Ordering<Word> ordering(x.type);
-    UniqueBuffers<KeyOf<Word>> buffers(arena, slices);
+    UniqueBuffers<KeyOf<Word>> buffers(arena, view);
 
-    sort_slices(stream, data, view, ordering, buffers.sorter);
-    const auto pairs = buffers.sorter.pairs();
-    Index* starts = buffers.starts;
-
-    // The keys that remain are each slice's first element.
-    const auto is_head = [=] POLYFIX_HD(Index, Index i) {
-        const Index previous = greater(i, 1u) - 1;
-        bool differs = (i == 0) | (pairs.keys[i] != pairs.keys[previous]);
-        for (Index line = 1; line < width && !differs; ++line) {
-            differs = ordering.key(data[view.offset(line, pairs.values[i])]) !=
-                      ordering.key(data[view.offset(line, pairs.values[previous])]);
-        }
-        return differs;
-    };
-    const auto assign_group = [=] POLYFIX_HD(Index, Index i, Selection selection) {
-        out.inverse[pairs.values[i]] = selection.before + selection.picked - 1;
-        if (selection.picked) starts[selection.before] = i;
-        if (i == 0) starts[selection.total] = slices;
-    };
-    select(stream, buffers.scratch, 1, slices, out.count, is_head, assign_group);
+    const Slices<Word> source{data, view, ordering};
+    if (is_wide(view)) {
+        const auto heads = sort_wide_slices(stream, source, buffers.sorter, buffers.scratch, buffers.wide);
+        form_groups(stream, slices, buffers, out, heads);
+    } else {
+        form_groups(stream, slices, buffers, out, sort_narrow_slices(stream, source, buffers.sorter));
+    }
     if (!sorted) order_by_occurrence(stream, slices, buffers, out.inverse);
 
+    const auto pairs = buffers.sorter.pairs();
+    const Index* starts = buffers.starts;
     const Index* places = buffers.places;
     Word* y = static_cast<Word*>(out.y);
     for_each(stream, slices, [=] POLYFIX_HD(Index group) {

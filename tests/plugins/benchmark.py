@@ -42,8 +42,22 @@ def unique(kernels, n, dtype):
     return kernels.unique(x), lambda: torch.unique(t, True, True, True), lambda out: [out[0], *out[2:]]
 
 
+def unique_rows(kernels, n, width, distinct):
+    """Each row occurs about ten times. With few `distinct` values, different rows share their first elements."""
+    rows = n // width
+    x = rng.integers(distinct, size=(rows // 10, width)).astype(np.float32)[rng.integers(rows // 10, size=rows)]
+    (t,) = on_gpu(x)
+    return kernels.unique(x, axis=0), lambda: torch.unique(t, True, True, True, 0), lambda out: [out[0], *out[2:]]
+
+
 def topk(kernels, n):
     x, k = normal(n), min(n // 2, 50_000)
+    (t,) = on_gpu(x)
+    return kernels.topk(x, k), lambda: torch.topk(t, k), lambda out: out[:1]
+
+
+def topk_rows(kernels, n, rows):
+    x, k = normal(rows, n // rows), min(n // rows // 2, 5000)
     (t,) = on_gpu(x)
     return kernels.topk(x, k), lambda: torch.topk(t, k), lambda out: out[:1]
 
@@ -79,7 +93,11 @@ CASES = [
     ("NonZero", nonzero, SIZES),
     ("Unique, FP32", unique, SIZES, np.float32),
     ("Unique, INT64", unique, SIZES, np.int64),
+    ("Unique, rows of 100", unique_rows, SIZES, 100, 1000),
+    ("Unique, rows of 100 bits", unique_rows, SIZES, 100, 2),
     ("TopK", topk, SIZES),
+    ("TopK, 64 rows", topk_rows, SIZES, 64),
+    ("TopK, 1,000 rows", topk_rows, SIZES, 1000),
     ("TopK, full sort", full_sort, SIZES),
     ("ScatterND add, rows of 1", scatter_nd, SIZES, 1),
     ("ScatterND add, rows of 16", scatter_nd, SIZES, 16),

@@ -55,7 +55,10 @@ def test_tensor_of_2_to_the_31_is_refused(kernels):
 
 @pytest.mark.parametrize(
     ("name", "options"),
-    [("nonzero", []), ("nms", [NO_BOUND]), ("nms", [9]), ("unique", [NO_AXIS]), ("topk", [2]), ("scatter", [])],
+    [
+        *[("nonzero", []), ("nms", [NO_BOUND]), ("nms", [9]), ("scatter", [])],
+        *[("unique", [NO_AXIS]), ("unique", [1]), ("unique", [2]), ("topk", [2])],
+    ],
 )
 def test_workspace_never_falls_as_a_dimension_grows(kernels, name, options):
     """TensorRT sizes the workspace once, for the largest shapes of the profile."""

@@ -59,6 +59,44 @@ def test_large(kernels, rng, shape, axis, k, dtype):
     check(kernels, sample(rng, shape, dtype), k, axis=axis)
 
 
+@pytest.mark.parametrize("dtype", NUMBERS)
+def test_many_lines_of_each_type(kernels, rng, dtype):
+    check(kernels, sample(rng, (27, 5001), dtype), 700, largest=int(rng.integers(2)))
+
+
+@pytest.mark.parametrize("distinct", [1, 2, 300])
+@pytest.mark.parametrize(("shape", "axis", "k"), [((2, 4099, 17), 1, 1), ((8, 16_385), 1, 9000)], ids=str)
+def test_ties_at_the_cut_of_many_lines(kernels, rng, shape, axis, k, distinct):
+    check(kernels, sample(rng, shape, np.float32, distinct), k, axis=axis)
+
+
+@pytest.mark.parametrize(
+    ("shape", "k", "dtype"),
+    [
+        pytest.param((600, 1), 1, np.float32, id="nothing-to-sort"),
+        pytest.param((600, 65), 60, np.float32, id="merged-alone"),
+        pytest.param((513, 700), 700, np.float16, id="a-tile-each"),
+        pytest.param((171, 4097), 4097, np.float32, id="a-long-tile-each"),
+        pytest.param((257, 2049), 2049, np.int64, id="a-long-tile-each-of-64-bits"),
+        pytest.param((513, 1025), 520, np.int8, id="winners-together"),
+        pytest.param((171, 4097), 4097, np.int64, id="together-by-64-bits"),
+        pytest.param((2, 2**20), 2**20, np.int8, id="one-by-one"),
+        pytest.param((32, 131_073), 10, np.int8, id="a-block-for-each-long-line"),
+    ],
+)
+def test_large_number_of_lines_takes_each_way_to_sort(kernels, rng, shape, k, dtype):
+    check(kernels, sample(rng, shape, dtype, distinct=5000), k)
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+def test_nans_and_zeros_at_the_cut_of_many_lines(kernels, rng, largest):
+    x = rng.choice(special_floats(np.float32), (140, 1000))
+    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
+    for k in (100, 500):
+        order = np.argsort(-ranks if largest else ranks, kind="stable")[:, :k]
+        assert_same(kernels.topk(x, k, largest=largest).run(), [np.take_along_axis(x, order, 1), order])
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_nan_is_largest_and_zeros_tie(kernels, dtype):
     x = special_floats(dtype)
