@@ -26,7 +26,7 @@ target_link_options(polyfix_plugins PRIVATE
 
 if(TensorRT_ROOT)
     # Debian's packages, and so NVIDIA's containers, put the headers one folder further down.
-    find_path(tensorrt_include NvInferRuntime.h PATHS "${TensorRT_ROOT}/include"
+    find_path(tensorrt_include NvInferRuntime.h PATHS "${TensorRT_ROOT}/include" "${TensorRT_ROOT}"
               PATH_SUFFIXES "${CMAKE_LIBRARY_ARCHITECTURE}" NO_DEFAULT_PATH NO_CACHE)
     if(NOT tensorrt_include)
         message(FATAL_ERROR "TensorRT_ROOT is ${TensorRT_ROOT}, which has no include/NvInferRuntime.h")

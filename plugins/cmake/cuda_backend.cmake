@@ -12,6 +12,10 @@ elseif(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.8)
 else()
     set(architectures 75-real 80-real 90 100-real 120-real)
 endif()
+# A Jetson runs only machine code for its own version, and Orin's is 8.7.
+if(NOT POLYFIX_ARCHITECTURES AND CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+    list(APPEND architectures 87-real)
+endif()
 message(STATUS "CUDA architectures: ${architectures}")
 
 add_library(polyfix_plugins SHARED kernels/kernels.cu)
