@@ -122,15 +122,19 @@ Operator unique() {
     return op;
 }
 
-// K is a shape input, so it may follow a dynamic dimension. At run time it is read from the output's shape.
+// K is a shape input, so it may follow a dynamic dimension. TensorRT 10.0's parser passes no such input, so the
+// attribute `k` can take its place. At run time K is read from the output's shape.
 Operator topk() {
-    enum { kAxis, kLargest };
-    Operator op{"PolyfixTopK", {{"axis", -1}, {"largest", 1}}, 1, 1};
+    enum { kAxis, kLargest, kConstantK };
+    Operator op{"PolyfixTopK", {{"axis", -1}, {"largest", 1}, {"k", -1}}, 1, 1};
     op.input_types = [](int32_t, DataType) { return numbers(); };
     op.output_types = [](DataType first) { return Types{first, kIndex}; };
     op.output_shapes = [](const ShapeQuery& query, const Values& values) {
+        if (query.shape_inputs.empty() && values[kConstantK] >= 0) {
+            return Shapes(2, resized(query.inputs[0], values[kAxis], query.builder.constant(values[kConstantK])));
+        }
         require(query.shape_inputs.size() == 1 && query.shape_inputs[0].nbDims == 1,
-                "K must be one value, marked by the attribute tensorrt_plugin_shape_input_indices=[1]");
+                "K must be one value: an input marked by tensorrt_plugin_shape_input_indices=[1], or the attribute k");
         return Shapes(2, resized(query.inputs[0], values[kAxis], query.shape_inputs[0].d[0]));
     };
     op.workspace = [](const Tensors& inputs, const Values& values) {

@@ -70,7 +70,7 @@ def refusals(work: Workspace, nodes: Iterable[ir.Node]) -> Iterator[Blocker]:
     work.facts.learn_all(nodes)
     for node in graphs.walk(nodes):
         view, function = NodeView(node, work.facts), work.model.functions.get(node.op_identifier())
-        if work.target.plugins.serves(node, is_call=function is not None):
+        if work.target.plugins.serves(node, work.model):
             continue
         yield from (as_blocker(refusal, node) for refusal in work.target.refusals(view))
         if node.domain and function:

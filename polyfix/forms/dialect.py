@@ -39,13 +39,19 @@ class Refusal:
     finding: Finding
 
 
+# The domain of a local function that only calls a plugin. It stands in for a later function of the same name, on a
+# compiler that tells functions apart by name alone. No node calls it, and only that compiler can run it.
+STAND_IN_DOMAIN = "polyfix.stand_in"
+
+
 class Plugins:
     """The plugins that a run has loaded. This class is for a target that has no such thing."""
 
     exist = False
     replace_functions = False  # whether the compiler takes a plugin over a local function of the same name
+    take_shapes = False  # whether an input's values can decide the shape of a plugin's output
 
-    def serves(self, node: ir.Node, *, is_call: bool = False) -> bool:
+    def serves(self, node: ir.Node, model: ir.Model) -> bool:
         return False
 
     def why_not(self, node: ir.Node) -> str:

@@ -143,8 +143,9 @@ class Rewriter:
         found, model, plugins = [], self.work.model, self.work.target.plugins
         has_defaults = any(value.is_initializer() for value in model.graph.inputs)
         for node, refusals in self._refused.items():
-            if plugins.serves(node, is_call=(is_call := node.op_identifier() in model.functions)):
+            if plugins.serves(node, model):
                 continue
+            is_call = node.op_identifier() in model.functions
             attempts = self._with_profile.declined.get(node) or self._last.declined.get(node, [])
             off = [rule for rule in self._rules.off if rule.takes(graphs.operator(node))]
             attempts = [*attempts, *((rule, "it is off" + f" (--enable {rule.name})" * rule.opt_in) for rule in off)]

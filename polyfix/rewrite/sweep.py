@@ -142,7 +142,7 @@ class Sweep:
         if self._refusals(view):
             return True
         if function := self._function(view.node):
-            return not self._work.target.plugins.serves(view.node, is_call=True) and self._needs_work(
+            return not self._work.target.plugins.serves(view.node, self._work.model) and self._needs_work(
                 function, view.node
             )
         for rule in (*self._rules_for(view.operator, before_bodies=True), *self._rules_for(view.operator)):

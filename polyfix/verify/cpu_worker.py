@@ -20,8 +20,13 @@ def load(path: str, runtime: str, libraries: Sequence[str] = (), functions: byte
         import onnx
         from onnx.reference import ReferenceEvaluator
 
+        from polyfix.forms.dialect import STAND_IN_DOMAIN
+
+        model = onnx.load(path, format="protobuf")
+        for function in [each for each in model.functions if each.domain == STAND_IN_DOMAIN]:
+            model.functions.remove(function)  # the evaluator loads a function even if nothing calls it
         own = [_reference_operator(*item) for item in pickle.loads(functions).items()] if functions else []
-        _run = ReferenceEvaluator(onnx.load(path, format="protobuf"), new_ops=own).run
+        _run = ReferenceEvaluator(model, new_ops=own).run
         return
     import onnxruntime
 

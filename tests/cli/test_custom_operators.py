@@ -67,8 +67,9 @@ def test_a_standard_operator_cannot_be_redefined():
     ],
 )
 def test_a_plugin_matches_by_name_version_and_namespace(target, loaded, matches):
-    node, plugins = load_model(parse(MODEL)).graph[0], Registry(choose_target(target), [loaded])
-    assert (plugins.match(node) == loaded) is matches
+    model, plugins = load_model(parse(MODEL)), Registry(choose_target(target), [loaded])
+    node = model.graph[0]
+    assert (plugins.match(node, model) == loaded) is matches
     assert matches or f"what is loaded is {loaded}" in plugins.why_not(node)
 
 
@@ -86,5 +87,7 @@ def test_a_plugin_matches_by_name_version_and_namespace(target, loaded, matches)
 def test_when_a_plugin_takes_precedence(target, marked, over_function, over_standard):
     attributes = [ir.AttrString("plugin_namespace", "")] * marked
     plugins = Registry(choose_target(target), [Plugin("Halve"), Plugin("Relu")])
-    assert bool(plugins.match(ir.Node("acme", "Halve", [], attributes), is_call=True)) is over_function
-    assert bool(plugins.match(ir.Node("acme", "Relu", [], attributes))) is over_standard
+    function = ir.Function("acme", "Halve", graph=ir.Graph([], [], nodes=[]), attributes=[])
+    model = ir.Model(ir.Graph([], [], nodes=[]), ir_version=9, functions=[function])
+    assert bool(plugins.match(ir.Node("acme", "Halve", [], attributes), model)) is over_function
+    assert bool(plugins.match(ir.Node("acme", "Relu", [], attributes), model)) is over_standard

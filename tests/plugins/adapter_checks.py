@@ -38,7 +38,7 @@ def tensors(arrays):
     return counted_array(Tensor, [Tensor(a.ctypes.data, TENSORRT_TYPES[a.dtype.name], a.ndim, a.shape) for a in arrays])
 
 
-def drive(driver, name, inputs, outputs, version_shift=0, **attributes):
+def drive(driver, name, inputs, outputs, version_shift=0, dropped_fields=0, **attributes):
     fields = [
         Field(key.encode(), value.encode(), CHAR_FIELD, len(value))
         if isinstance(value, str)
@@ -46,7 +46,7 @@ def drive(driver, name, inputs, outputs, version_shift=0, **attributes):
         for key, value in attributes.items()
     ]
     arguments = [*counted_array(Field, fields), *tensors(inputs), *tensors(outputs)]
-    return driver.drive_plugin(name.encode(), *arguments, version_shift)
+    return driver.drive_plugin(name.encode(), *arguments, version_shift, dropped_fields)
 
 
 def check(driver, name, inputs, expected, count=None, **attributes):
@@ -102,6 +102,12 @@ def test_scatter_needs_a_reduction(driver, attributes):
 def test_engine_of_another_version_is_refused(driver):
     outputs = [np.zeros((1, 3), np.int64), np.zeros((), np.int32)]
     assert drive(driver, "NonZero", [np.ones(3, np.float32)], outputs, version_shift=1) == b"load"
+
+
+def test_engine_without_the_field_k_still_runs(driver, rng):
+    x = sample(rng, (9, 30), np.float32)
+    expected = onnx_runtime("TopK", [x, np.array([4])], 2, largest=0)
+    check(driver, "PolyfixTopK", [x], expected, largest=0, dropped_fields=1)
 
 
 def test_kernel_error_fails_enqueue(driver):

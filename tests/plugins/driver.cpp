@@ -57,11 +57,12 @@ int slot_of(Method method) {
 
 }  // namespace
 
-// Gives NULL, or the name of the step that failed. `version_shift` is added to the engine's stored version.
+// Gives NULL, or the name of the step that failed. `version_shift` is added to the engine's stored version, and
+// the engine lacks the last `dropped_fields` fields, as one from an earlier library does.
 extern "C" POLYFIX_API const char* drive_plugin(const char* name, const PluginField* fields, int32_t field_count,
                                                 const polyfix_tensor* input_tensors, int32_t input_count,
                                                 const polyfix_tensor* output_tensors, int32_t output_count,
-                                                int32_t version_shift) {
+                                                int32_t version_shift, int32_t dropped_fields) {
     IPluginCreatorV3One* creator = find_creator(name);
     if (!creator) return "find";
     const PluginFieldCollection attributes{field_count, fields};
@@ -78,7 +79,7 @@ extern "C" POLYFIX_API const char* drive_plugin(const char* name, const PluginFi
     std::vector<PluginField> stored(serialized->fields, serialized->fields + serialized->nbFields);
     const int32_t version = *static_cast<const int32_t*>(stored[0].data) + version_shift;
     stored[0].data = &version;
-    const PluginFieldCollection engine{serialized->nbFields, stored.data()};
+    const PluginFieldCollection engine{serialized->nbFields - dropped_fields, stored.data()};
     std::unique_ptr<IPluginV3> loaded(creator->createPlugin(name, &engine, TensorRTPhase::kRUNTIME));
     if (!loaded) return "load";
     std::unique_ptr<IPluginV3> attached(runtime_of(*loaded)->attachToContext(nullptr));

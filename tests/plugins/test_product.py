@@ -2,6 +2,7 @@
 
 import shlex
 
+import onnx
 import pytest
 from command import sanitize, saved
 
@@ -58,3 +59,20 @@ def test_a_refused_model_builds_with_its_plugin(library, tmp_path, plugin, dynam
     command = shlex.split(fixed.text.split("trtexec of TensorRT-RTX: ")[1].splitlines()[0])
     assert (command[:2], command[-1]) == (["tensorrt_rtx", f"--onnx={out}"], f"--staticPlugins={library}")
     assert len(command) == (7 if dynamic else 4)
+
+
+@pytest.mark.parametrize("target", ["trt10.0", "trt10.3"])
+@pytest.mark.parametrize("plugin", ["PolyfixUnique", "PolyfixTopK", "PolyfixScatterND"])
+def test_a_parser_that_takes_the_first_function_of_a_name_builds_the_stand_in(library, tmp_path, plugin, target):
+    """TensorRT-RTX's parser does so too, and it would refuse the standard operator in the other function."""
+    text, _, size = MODELS[plugin]
+    source, old, again = saved(text.format(n=size), tmp_path / "m.onnx"), tmp_path / "old.onnx", tmp_path / "again.onnx"
+    fixed = sanitize(source, old, "--target", target, "--plugins", library, "--check", "none")
+    assert fixed.status == 0, fixed.text
+    assert "Outputs: passed" in fixed.text
+    assert f"Nodes match '{plugin}'" in fixed.text
+
+    built = sanitize(old, again, "--target", "trt-rtx", "--plugins", library, "--no-verify")
+    assert built.status == 0, built.text
+    assert "built an engine" in built.text
+    assert [function.domain for function in onnx.load(again).functions] == ["polyfix.stand_in", "polyfix"]

@@ -1,3 +1,4 @@
+import numpy as np
 import onnx
 import pytest
 import scopes
@@ -5,6 +6,7 @@ from harness import assert_same_outputs, parse, prepare, rewrite, sample_feeds
 
 from polyfix.targets.tensorrt.plugins import Plugin
 from polyfix.targets.tensorrt.worker import OUR_PLUGINS
+from polyfix.verify import cpu_worker
 
 LOADED = [Plugin(name) for name in OUR_PLUGINS]
 NMS = "(float[1,N,4] boxes, float[1,50,N] scores) => (int64[?,3] y)"
@@ -77,6 +79,78 @@ def test_an_old_opset_is_raised_for_the_function():
     assert_same_outputs(original, result.model, sample_feeds(prepare(original).work)[1][:1])
 
 
-def test_a_parser_that_prefers_the_function_gets_no_plugin_node():
-    (blocker,) = rewrite(parse(PAST_BUDGET["top-k"][1]), "trt10.6", loaded=LOADED).blockers
-    assert any("needs TensorRT 10.7" in reason for reason in blocker.declined)
+def plugin_nodes_before_10_7(model):
+    """The nodes that these parsers look up as plugins. They take the first function with a node's op type."""
+    functions = {function.name: function for function in reversed(model.functions)}
+    nodes = list(model.graph.node)
+    for node in nodes:
+        nodes += [inner for attribute in node.attribute for inner in attribute.g.node]
+        nodes += functions[node.op_type].node if node.op_type in functions else []
+    return [node for node in nodes if node.domain and node.op_type not in functions]
+
+
+def attributes(node):
+    return {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
+
+
+@pytest.mark.parametrize(("target", "scope"), [("trt10.0", "top"), ("trt10.3", "if"), ("trt10.6", "function")])
+@pytest.mark.parametrize("case", ["unique", "unique-axis", "top-k"])
+def test_a_parser_that_prefers_the_function_reaches_the_plugin(case, target, scope):
+    plugin, text = PAST_BUDGET[case]
+    original = scopes.WRAPPERS[scope](parse(text))
+    result = rewrite(original, target, loaded=LOADED)
+    assert {node.op_type for node in plugin_nodes_before_10_7(result.model)} == {plugin}
+    assert result.blockers == []
+    onnx.checker.check_model(result.model, full_check=True)
+    assert_same_outputs(original, result.model, sample_feeds(prepare(original).work)[1][:1])
+    assert rewrite(result.model, target, loaded=LOADED).model == result.model
+    assert any(f"{plugin} would serve" in why for why in rewrite(result.model, target).blockers[0].declined)
+
+
+def test_each_stand_in_has_the_attributes_of_its_own_node():
+    model = parse("""(int64[2,20000] x) => (int64[?] y, int64[2,?] z) {
+        y = Unique<sorted=0>(x)  z = Unique<axis=1>(x) }""")
+    nodes = plugin_nodes_before_10_7(rewrite(model, "trt10.3", loaded=LOADED).model)
+    assert [*map(attributes, nodes)] == [{"sorted": 0}, {"axis": 1, "sorted": 1}]
+
+
+@pytest.mark.parametrize(
+    ("target", "inputs", "k"),
+    [("trt10.0", 1, {"k": 50000}), ("trt10.1", 2, {"tensorrt_plugin_shape_input_indices": [1]})],
+)
+def test_k_is_an_attribute_where_the_parser_has_no_shape_inputs(target, inputs, k):
+    (node,) = plugin_nodes_before_10_7(rewrite(parse(PAST_BUDGET["top-k"][1]), target, loaded=LOADED).model)
+    assert (len(node.input), attributes(node)) == (inputs, {"axis": 0, "largest": 0, **k})
+
+
+def test_a_dynamic_k_needs_shape_inputs():
+    model = parse("""(float[N] x) => (float[?] y, int64[?] i) <int64[1] most = {50000}> {
+        n = Shape(x)  k = Min(n, most)  y, i = TopK(x, k) }""")
+    (blocker,) = rewrite(model, "trt10.0", loaded=LOADED).blockers
+    assert any("only from TensorRT 10.1" in reason for reason in blocker.declined)
+    assert rewrite(model, "trt10.1", loaded=LOADED).blockers == []
+
+
+def test_a_model_fixed_for_a_newer_parser_is_fixed_again():
+    newer = rewrite(parse(PAST_BUDGET["top-k"][1]), "trt10.7", loaded=LOADED).model
+    assert plugin_nodes_before_10_7(newer) == []
+    result = rewrite(newer, "trt10.3", loaded=LOADED)
+    assert ([node.op_type for node in plugin_nodes_before_10_7(result.model)], result.blockers) == (["PolyfixTopK"], [])
+
+
+def test_a_stand_in_that_another_tool_removed_is_put_back():
+    model = rewrite(parse(PAST_BUDGET["top-k"][1]), "trt10.3", loaded=LOADED).model
+    del model.functions[0]
+    assert plugin_nodes_before_10_7(model) == []
+    assert len(plugin_nodes_before_10_7(rewrite(model, "trt10.3", loaded=LOADED).model)) == 1
+
+
+def test_the_reference_evaluator_runs_a_model_with_a_stand_in(tmp_path):
+    onnx.save(rewrite(parse(PAST_BUDGET["unique-axis"][1]), "trt10.3", loaded=LOADED).model, tmp_path / "m.onnx")
+    cpu_worker.load(str(tmp_path / "m.onnx"), "onnx.reference")
+    assert cpu_worker.run({"x": np.arange(40000).reshape(2, -1) % 2})[0].tolist() == [[0, 1], [0, 1]]
+
+
+def test_a_compiler_without_the_plugins_interface_gets_no_plugin_node():
+    (blocker,) = rewrite(parse(PAST_BUDGET["top-k"][1]), "trt8.6", loaded=LOADED).blockers
+    assert any("needs TensorRT 10.0" in reason for reason in blocker.declined)

@@ -37,9 +37,9 @@ def inline_function(op: Site) -> dict[ir.Value, Tensor] | None:
     What is provable differs from call to call, so each call gets its own copy. Other calls stay calls,
     except with --fp16.
     """
-    if op.target.plugins.serves(op.node, is_call=True) or not (op.work.options.fp16 or op.walk.would_change(op.view)):
+    if op.target.plugins.serves(op.node, op.work.model):
         return None
-    return inlined(op, op.node)
+    return inlined(op, op.node) if op.work.options.fp16 or op.walk.would_change(op.view) else None
 
 
 def inlined(op: Builder, call: ir.Node) -> dict[ir.Value, Tensor]:

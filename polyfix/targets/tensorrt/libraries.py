@@ -34,8 +34,7 @@ def list_plugins(module: str | None, options: Options, progress: Progress) -> li
 
 def usage(plugins: Registry, work: Workspace) -> Check:
     """Which plugins the fixed model needs."""
-    functions = work.model.functions
-    used = {plugins.match(n, is_call=n.op_identifier() in functions) for n in graphs.walk(work.model.graph)}
+    used = {plugins.match(node, work.model) for node in graphs.walk(work.model.graph)}
     if not (names := sorted(map(str, filter(None, used)))):
         return Check("plugins", Outcome.PASSED, "The libraries load, and the model needs none of their plugins.")
     return Check("plugins", Outcome.PASSED, f"Nodes match {', '.join(names)}.")

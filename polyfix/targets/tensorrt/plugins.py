@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from polyfix.forms.dialect import Plugins
+from polyfix.forms.dialect import STAND_IN_DOMAIN, Plugins
 from polyfix.ir import schemas
 from polyfix.targets.target import Target
 
@@ -17,6 +17,10 @@ _OVER_FUNCTIONS = "trt>=10.7 rtx>=1.7"
 _OVERRIDE_BY_ATTRIBUTE = "trt>=10.15 rtx>=1.7"
 _HOW_TO_LOAD = "Build it with polyfix-build-plugins, and give the library with --plugins"
 _NO_PLUGINS = "rtx<1.7"
+# polyfix's own plugins implement IPluginV3.
+_NO_V3_PLUGINS = "trt<10 rtx<1.7"
+# These parsers read the attribute `tensorrt_plugin_shape_input_indices`.
+_SHAPE_INPUTS = "trt>=10.1 rtx>=1.7"
 _DOMAIN_AS_NAMESPACE = "trt>=10.10 rtx"
 
 
@@ -42,19 +46,33 @@ class Registry(Plugins):
     def __init__(self, target: Target, loaded: Iterable[Plugin] = ()) -> None:
         self._target, self.loaded = target, frozenset(loaded)
         self.replace_functions = target.within(_OVER_FUNCTIONS)
+        self.take_shapes = target.within(_SHAPE_INPUTS)
 
-    def serves(self, node: ir.Node, *, is_call: bool = False) -> bool:
-        return self.match(node, is_call=is_call) is not None
+    def serves(self, node: ir.Node, model: ir.Model) -> bool:
+        return self.match(node, model) is not None
 
     def why_not_loaded(self, name: str) -> str:
+        if self._target.within(_NO_V3_PLUGINS):
+            return "the plugin needs TensorRT 10.0 or TensorRT-RTX 1.7"
         return "" if Plugin(name) in self.loaded else f"the plugin {name} would serve. {_HOW_TO_LOAD}"
 
-    def match(self, node: ir.Node, *, is_call: bool = False) -> Plugin | None:
-        if not self.loaded or self._target.within(_NO_PLUGINS) or not self._is_looked_up(node, is_call):
+    def match(self, node: ir.Node, model: ir.Model) -> Plugin | None:
+        if not self.loaded or self._target.within(_NO_PLUGINS):
+            return None
+        function = self._function_taken(node, model)
+        if function is not None and function.domain == STAND_IN_DOMAIN and len(function) == 1:
+            node, function = function[0], self._function_taken(function[0], model)
+        if not self._is_looked_up(node, is_call=function is not None):
             return None
         wanted = wanted_by(node)
         candidates = [wanted, *[wanted._replace(namespace=node.domain)] * self._target.within(_DOMAIN_AS_NAMESPACE)]
         return next((plugin for plugin in candidates if plugin in self.loaded), None)
+
+    def _function_taken(self, node: ir.Node, model: ir.Model) -> ir.Function | None:
+        """The parser takes the model's first function with the node's op type as its name, whatever the domain."""
+        if self._target.within("trt<9"):
+            return model.functions.get(node.op_identifier())
+        return next((function for function in model.functions.values() if function.name == node.op_type), None)
 
     def _is_looked_up(self, node: ir.Node, is_call: bool = False) -> bool:
         """The parser finds its own importers by the op type alone, whatever the domain."""
