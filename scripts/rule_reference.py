@@ -28,6 +28,9 @@ TITLES = {
     "rules.contrib": "ONNX Runtime's operators",
     "rules.control": "Control flow and sequences",
     "rules.duplicates": "Constants",
+    "rules.foreign": "Operators of mmcv, PyTorch and TensorRT",
+    "rules.ml": "scikit-learn's operators",
+    "passes.class_labels": "scikit-learn's operators",
     "passes.fp16": "FP16",
     "passes.types": "Element types",
     "passes.varying_sizes": "Sizes that vary",
@@ -54,13 +57,19 @@ def holds(limit: Limit, operator: str) -> bool:
     return limit.covers(operator) and (limit.form is not missing_operator or bool(limit.test(bare_node(operator))))
 
 
+def is_shipped(operator: str, target: Target) -> bool:
+    view = bare_node(operator)
+    return target.plugins.serves(view.node, view.facts.model)
+
+
 def removed(rule: Rule, target: Target) -> list[Limit]:
     """The target's limits that the rule helps to get a model past."""
     if rule.unmet_need(target):
         return []
     own = {entry.limit.name for entry in OWN_LIMITS}
     limits = [limit for limit in target.limits if limit.name not in own]
-    cured = [each for each in limits if each.form in rule.cures and any(holds(each, op) for op in rule.operators)]
+    operators = [op for op in rule.operators if op in (ANY, CALL) or not is_shipped(op, target)]
+    cured = [each for each in limits if each.form in rule.cures and any(holds(each, op) for op in operators)]
     return cured + [limit for limit in limits if limit.form in rule.helps]
 
 

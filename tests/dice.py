@@ -86,7 +86,7 @@ class Static:
         self.array, self.dynamic = array, range(dynamic) if isinstance(dynamic, int) else dynamic
 
 
-def one_node(operator, inputs, *, opset=22, outputs=1, plain=None, **attributes):
+def one_node(operator, inputs, /, *, opset=22, outputs=1, plain=None, **attributes):
     """The model and its feed. `operator` may be "com.microsoft::Gelu", and `outputs` a count or a flag for each.
 
     A plain array among the inputs is fed, and all its dimensions are dynamic. With `plain=Fixed` it is a constant.

@@ -58,6 +58,11 @@ class Builder:
         if not condition:
             raise Decline(reason)
 
+    def require_opset(self, opset: int, what: str) -> None:
+        """Declines in an earlier opset. The model then moves to this one, and the rule is tried again."""
+        if self.work.opset < opset:
+            raise NeedsOpset(what, opset)
+
     def tensor(self, value: ir.Value | None) -> Tensor:
         if value is None:
             raise Decline("an input is absent")

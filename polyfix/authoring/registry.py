@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from polyfix.forms.dialect import Dialect
 from polyfix.forms.form import ANY, Form, first_paragraph, public_name
+from polyfix.ir.graphs import in_any_domain
 from polyfix.words import Word
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -88,7 +89,8 @@ class Rule:
         return str(self.function.__module__).startswith("polyfix.")
 
     def takes(self, operator: str) -> bool:
-        return operator in self.operators or (ANY in self.operators and operator != CALL)
+        is_named = operator in self.operators or in_any_domain(operator) in self.operators
+        return is_named or (ANY in self.operators and operator != CALL)
 
     def unmet_need(self, target: Dialect) -> Need | None:
         return next((need for need in self.needs if not need.is_met(target)), None)

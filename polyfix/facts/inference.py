@@ -14,7 +14,9 @@ from polyfix.facts.operators import (  # noqa: F401 - they fill TRANSFERS
     contraction,
     contrib,
     elementwise,
+    foreign,
     layout,
+    ml,
     quantized,
     selection,
     spatial,
@@ -65,7 +67,7 @@ class Inference(Facts):
             self._known[value] = fact
 
     def predict(self, view: NodeView) -> list[Fact]:
-        transfer = TRANSFERS.get(view.operator)
+        transfer = TRANSFERS.get(view.operator) or TRANSFERS.get(graphs.in_any_domain(view.operator))
         if transfer is None:
             results = self._standard(view, shapes=True)
         else:

@@ -35,6 +35,7 @@ def load_model(source: Path | onnx.ModelProto) -> ir.Model:
         raise PolyfixError(f"'{path or 'The model'}' is truncated or is not an ONNX model: it has no graph.")
     if not proto.opset_import:
         raise PolyfixError(f"'{path or 'The model'}' is truncated or broken: it imports no opset.")
+    _forget_maps(proto.graph)
     parts = structure.survey(proto)
     external.resolve(parts.external, path)
     for graph in parts.with_sparse:
@@ -77,6 +78,13 @@ def _explain(error: BaseException) -> str:
         feature = str(error).split(" are not")[0].lower()
         return f"The model uses {feature}, which neither TensorRT nor polyfix reads. Export it with plain tensors."
     return f"The model is broken: {brief(error)}"
+
+
+def _forget_maps(graph: onnx.GraphProto) -> None:
+    """onnx-ir cannot hold the type of ZipMap's dictionaries. The node implies it."""
+    for port in (*graph.output, *graph.value_info):
+        if port.type.sequence_type.elem_type.HasField("map_type"):
+            port.ClearField("type")
 
 
 def _densify(graph: onnx.GraphProto) -> None:

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from polyfix.facts import NodeView, Unknown
 from polyfix.forms.form import ANY, Finding, Form, Test
+from polyfix.forms.operators import missing_operator
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +104,12 @@ class Dialect:
                 answer = (limit.form.sees_profile or not on_profile) and limit.test(node)
             except Unknown:  # what cannot be proven to be over a limit is left to the compiler
                 continue
-            if answer:
+            if answer and not self._has_plugin_for(node, limit):
                 finding = answer if isinstance(answer, Finding) else Finding(answer if isinstance(answer, str) else "")
                 found.append(Refusal(limit, finding))
         return found
+
+    def _has_plugin_for(self, node: NodeView, limit: Limit) -> bool:
+        """An operator outside the standard is not missing if a plugin serves it, so no rule takes its kernel away."""
+        is_foreign = bool(node.node.domain) or node.signature is None
+        return limit.form is missing_operator and is_foreign and self.plugins.serves(node.node, node.facts.model)

@@ -15,6 +15,11 @@ def operator(node: ir.Node) -> str:
     return f"{node.domain}::{node.op_type}" if node.domain else node.op_type
 
 
+def in_any_domain(operator: str) -> str:
+    """The key for a plugin, which TensorRT finds by its type whatever the domain: `*::EfficientNMS_TRT`."""
+    return f"*::{operator.rpartition('::')[2]}"
+
+
 def label(node: ir.Node) -> str:
     """What a user can search the model for: the node's name, else that of its first output."""
     return node.name or next((value.name for value in node.outputs if value.name), node.op_type)

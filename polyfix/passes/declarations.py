@@ -59,7 +59,7 @@ def rename_duplicate_nodes(work: Workspace) -> Iterator[Change]:
 def import_domains(work: Workspace) -> Iterator[Change]:
     """Adds the opset import that a node of a custom domain lacks, as version 1.
 
-    A model that only calls functions gets their standard opset.
+    A model that only calls functions gets their standard opset, and one of only ai.onnx.ml gets opset 13.
     """
     model = work.model
     for owner in (model.graph, *(function.graph for function in model.functions.values())):
@@ -67,6 +67,7 @@ def import_domains(work: Workspace) -> Iterator[Change]:
             owner.opset_imports[domain] = model.opset_imports.get(domain, 1)
             yield Change(domain, operator="domain")
     standard = max((function.opset_imports.get("", 0) for function in model.functions.values()), default=0)
+    standard = standard or 13 * ("ai.onnx.ml" in model.opset_imports)
     if standard and "" not in model.opset_imports:
         model.opset_imports[""] = standard
         yield Change("ai.onnx", operator="domain")

@@ -19,7 +19,7 @@ DECLARATION_PASSES = (
     "separate-dimension-names",
 )
 # Ahead of the rules.
-OPENING_PASSES = ("boolean-ports-to-float",)
+OPENING_PASSES = ("boolean-ports-to-float", "number-class-labels")
 
 # A node is offered to its rules in this order, and the first that does not decline takes it. A rule needs an entry only
 # if it competes with another for the same form of the same operator. All the others stand at `THE_REST`, by name.

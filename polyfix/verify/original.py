@@ -68,7 +68,7 @@ class Original:
             return Runnable.of(rewriter.work.model, path)
 
         self.recipe.progress.step("Running the original")
-        verifier = Verifier(work, self.sampler, self.runtime)
+        verifier = Verifier(work, self.sampler, self.runtime, self.scratch)
         check = verifier.run_original(self._runnable, repaired)
         if not verifier.runs:
             return [check, Check("outputs", Outcome.NOT_RUN, "Not compared: the original did not run.")]

@@ -17,6 +17,7 @@ from polyfix.ir import schemas
 
 NUMPY_OPERATORS: dict[str, Callable[..., Any]] = {}
 ONNXRUNTIME_LIBRARIES: list[str] = []
+IMPLEMENTED: set[str] = set()  # the operators that either of those runs
 
 
 class TensorType(NamedTuple):
@@ -49,6 +50,8 @@ def register_operator(
             ONNXRUNTIME_LIBRARIES.append(path)
     if numpy is not None:
         NUMPY_OPERATORS[name] = numpy
+    if numpy is not None or onnxruntime_library is not None:
+        IMPLEMENTED.add(name)
     if outputs is not None:
         TRANSFERS[name] = lambda view: _infer(outputs, view)
 

@@ -15,13 +15,14 @@ import onnx_ir as ir
 
 from polyfix.authoring import Workspace
 from polyfix.errors import PolyfixError
+from polyfix.files import Draft
 from polyfix.files.inputs import Feed
 from polyfix.ir import graphs
 from polyfix.report import Check, Outcome
 from polyfix.report.record import OutputError
 from polyfix.report.tally import Tally
 from polyfix.report.wording import count
-from polyfix.verify import noise, own_operators, reach
+from polyfix.verify import noise, own_operators, reach, standard_forms
 from polyfix.verify.child import Child, ChildError, ChildTimeout
 from polyfix.verify.sameness import USUAL_TOLERANCE, Agreement, Bound
 from polyfix.verify.samples import FLAVOURS, Sampler
@@ -29,9 +30,10 @@ from polyfix.verify.samples import FLAVOURS, Sampler
 ORT, REFERENCE = "ONNX Runtime", "onnx.reference"
 
 _ENOUGH_SIZES = 4
+_SERIAL = ("ScatterND", "TreeEnsembleClassifier")
 _CANNOT_RUN = re.compile(
     r"NOT_IMPLEMENTED|is not a registered function/op|No Op registered|Unsupported model IR version"
-    r"|only \*guarantees\* support|No corresponding Numpy type|Numpy_type \d+ can't be converted"
+    r"|only \*guarantees\* support|No corresponding Numpy type|Numpy_type \d+ can't be converted|ATenOperatorExecutor"
 )
 
 
@@ -39,12 +41,14 @@ _CANNOT_RUN = re.compile(
 class Runnable:
     """A model file, with the types that it takes its inputs in.
 
-    It is `serial` if it needs one thread: ONNX Runtime's ScatterND loses updates of one element to a race.
+    It is `serial` if it needs one thread: ONNX Runtime's ScatterND loses updates of one element to a race, and its
+    trees add their votes in another order. `replaced` names what the model runs with in standard form.
     """
 
     path: Path
     inputs: dict[str, np.dtype | None]
     serial: bool = False
+    replaced: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, model: ir.Model, path: Path) -> Runnable:
@@ -52,7 +56,8 @@ class Runnable:
             return value.type.dtype.numpy() if isinstance(value.type, ir.TensorType) and value.type.dtype else None
 
         inputs = {value.name or "": numpy_type(value) for value in model.graph.inputs}
-        return cls(path, inputs, any(n.op_type == "ScatterND" for graph in graphs.all_graphs(model) for n in graph))
+        serial = any(node.op_type in _SERIAL for graph in graphs.all_graphs(model) for node in graph)
+        return cls(path, inputs, serial, standard_forms.replaced(model))
 
     def adapt(self, feed: Feed) -> Feed:
         """An input with a default is in the feed only if it is frozen."""
@@ -67,7 +72,7 @@ class Run:
 
 
 class Verifier:
-    def __init__(self, work: Workspace, sampler: Sampler, child: Child) -> None:
+    def __init__(self, work: Workspace, sampler: Sampler, child: Child, scratch: Path) -> None:
         self._sampler, self._child, self._options = sampler, child, work.options
         self.output_names = [value.name for value in work.model.graph.outputs]
         self.random = {name or "" for name in itertools.compress(self.output_names, reach.random_outputs(work.facts))}
@@ -75,6 +80,7 @@ class Verifier:
         self.original: Runnable | None = None
         self.runtime = ORT
         self._loaded: tuple[Path, str] | None = None
+        self._scratch, self._standard_form = scratch, contextlib.ExitStack()  # which holds the file of one
         self._failures: list[tuple[Feed, ChildError]] = []
         self.runs: list[Run] = []
         self.errors: list[OutputError] = []  # of the last comparison
@@ -103,8 +109,12 @@ class Verifier:
 
     def _load(self, model: Runnable, runtime: str) -> None:
         if self._loaded != (model.path, runtime) or not self._child.is_running:
-            self._loaded = None
-            self._child.call("load", str(model.path), runtime, *own_operators.for_runtime(), model.serial)
+            self._loaded, path = None, model.path
+            with self._standard_form.pop_all():  # the last one's file goes once the runtime has let go of it
+                if model.replaced:
+                    draft = Draft(standard_forms.in_standard_form(path), self._scratch / "standard.onnx")
+                    path = self._standard_form.enter_context(draft).path
+                self._child.call("load", str(path), runtime, *own_operators.for_runtime(), model.serial)
             self._loaded = (model.path, runtime)
 
     def run_original(self, original: Runnable, repaired: Callable[[], Runnable]) -> Check:
@@ -126,7 +136,10 @@ class Verifier:
             raise PolyfixError(f"The original model did not finish: {timeout}. --no-verify skips the run.") from None
         if error is None:
             how = "" if self.original is original else ", with its declarations repaired"
-            return Check("original", Outcome.PASSED, f"In {self.runtime}{how}.{self._left_out()}")
+            forms = f" It ran with a standard form in place of {', '.join(original.replaced)}." * bool(
+                original.replaced
+            )
+            return Check("original", Outcome.PASSED, f"In {self.runtime}{how}.{forms}{self._left_out()}")
         if _CANNOT_RUN.search(str(error)):
             return Check("original", Outcome.NOT_RUN, f"Neither runtime has all its operators: {error}")
         raise PolyfixError(

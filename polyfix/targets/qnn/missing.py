@@ -34,7 +34,8 @@ def lacks_operator(node: NodeView) -> bool:
     if node.operator == "Erf":
         return not is_in_fused_gelu(node)
     if node.node.domain or node.signature is None:
-        return node.node.op_type not in _CONTRIB and node.node.op_identifier() not in node.facts.model.functions
+        is_contrib = node.node.op_type in _CONTRIB and node.node.domain in ("", "com.microsoft")
+        return not is_contrib and node.node.op_identifier() not in node.facts.model.functions
     is_listed = node.operator in _MISSING or re.search("Sequence|Optional|String", node.operator) is not None
     return is_listed or (first_opset(node.operator) or 0) > _NEWEST_OPSET
 

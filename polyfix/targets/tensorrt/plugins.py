@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import onnx_ir as ir
 
 from polyfix.forms.dialect import STAND_IN_DOMAIN, Plugins
-from polyfix.ir import schemas
+from polyfix.ir import graphs, schemas
 from polyfix.targets.target import Target
+from polyfix.targets.tensorrt.missing import MISSING
+from polyfix.targets.tensorrt.shipped import IGNORED, SHIPPED
 
 # From here on, a plugin can take precedence over a local function of the same name.
 _OVER_FUNCTIONS = "trt>=10.7 rtx>=1.7"
@@ -40,11 +42,20 @@ def wanted_by(node: ir.Node) -> Plugin:
     return Plugin(node.op_type, text("plugin_version", "1"), text("plugin_namespace", ""))
 
 
+def _shipped(target: Target) -> Iterator[Plugin]:
+    for name, releases in SHIPPED.items():
+        yield from (
+            Plugin(name, each) for on, versions in releases.items() if target.within(on) for each in versions.split()
+        )
+
+
 class Registry(Plugins):
+    """`loaded` has those that come with this version of TensorRT too."""
+
     exist = True
 
     def __init__(self, target: Target, loaded: Iterable[Plugin] = ()) -> None:
-        self._target, self.loaded = target, frozenset(loaded)
+        self._target, self.loaded = target, frozenset((*loaded, *_shipped(target)))
         self.replace_functions = target.within(_OVER_FUNCTIONS)
         self.take_shapes = target.within(_SHAPE_INPUTS)
 
@@ -64,6 +75,9 @@ class Registry(Plugins):
             node, function = function[0], self._function_taken(function[0], model)
         if not self._is_looked_up(node, is_call=function is not None):
             return None
+        for (name, attribute), versions in IGNORED.items():
+            if node.op_type == name and node.attributes.get_int(attribute) and self._target.within(versions):
+                return None
         wanted = wanted_by(node)
         candidates = [wanted, *[wanted._replace(namespace=node.domain)] * self._target.within(_DOMAIN_AS_NAMESPACE)]
         return next((plugin for plugin in candidates if plugin in self.loaded), None)
@@ -83,7 +97,8 @@ class Registry(Plugins):
             return self._target.within("rtx")
         if is_call and (by_attribute or not self.replace_functions):
             return False
-        return schemas.first_opset(node.op_type) is None
+        lacked_by = MISSING.get(graphs.operator(node))  # a few of ONNX Runtime's operators have an importer
+        return schemas.first_opset(node.op_type) is None and (lacked_by is None or self._target.within(lacked_by))
 
     def why_not(self, node: ir.Node) -> str:
         if not self._is_looked_up(node):

@@ -39,7 +39,8 @@ class Fp16Bench:
         # Ranges are measured with --no-verify too. Where ONNX Runtime is wrong on the original, it is no yardstick.
         is_wrong = any(blocker.limit == departures.LIMIT for blocker in report.blockers)
         if not work.options.verify or is_wrong or not original.is_yardstick:
-            verifier, fixed = Verifier(work, original.sampler, original.runtime), Runnable.of(work.model, path)
+            verifier = Verifier(work, original.sampler, original.runtime, original.scratch)
+            fixed = Runnable.of(work.model, path)
             with contextlib.suppress(PolyfixError):
                 verifier.run_original(fixed, lambda: fixed)
         self.trials = Trials(verifier, original.scratch, self._progress) if verifier and verifier.runs else None
