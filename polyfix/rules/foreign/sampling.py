@@ -105,8 +105,8 @@ def deformable_attention_by_gather(
         ends.append([(clamp(op, at, 0, size - 1), op.Where(is_inside(at, size), share, 0)) for at, share in pairs])
     first = positions(op, batch, after=4) * length + unsqueeze(op, starts.cast(INT64), after=1)
     head, terms = positions(op, heads, after=2), []
-    for (row, down), (column, across) in itertools.product(*ends):
-        pixels = op.Gather(table, (first + row * width + column) * heads + head)
+    for (row, down), (pixel, across) in itertools.product(*ends):
+        pixels = op.Gather(table, (first + row * width + pixel) * heads + head)
         terms.append(pixels * unsqueeze(op, down * across * widened(weights), after=1))
     y = op.ReduceSum(functools.reduce(operator.add, terms), axes=[3, 4], keepdims=0).cast(value.dtype)
     return reshape(op, y, [batch, queries, heads * depth]) if op.node.op_type.startswith("MMCV") else y

@@ -43,7 +43,7 @@ class _Detections(NamedTuple):
     def is_real(self) -> Tensor:
         return self.scores > -math.inf
 
-    def count(self, op: Site, keepdims: int) -> Tensor:
+    def total(self, op: Site, keepdims: int) -> Tensor:
         return op.ReduceSum(self.is_real.cast(INT32), axes=[1], keepdims=keepdims)
 
     def padded_corners(self, op: Site, clip: int = 0) -> Tensor:
@@ -177,7 +177,7 @@ def efficient_nms_by_loop(
 
     kept = _suppress(op, found, _ordered(op, found.corners), max_output_boxes, clash, not class_agnostic)
     final = op.Where(kept.is_real, op.Sigmoid(kept.scores) if score_activation else kept.scores, 0)
-    return [kept.count(op, 1), kept.padded_corners(op), final, op.Where(kept.is_real, kept.classes.cast(INT32), 0)]
+    return [kept.total(op, 1), kept.padded_corners(op), final, op.Where(kept.is_real, kept.classes.cast(INT32), 0)]
 
 
 def _best_of_each_class(
@@ -203,7 +203,7 @@ def batched_nms_by_loop(op: Site, boxes: Tensor, scores: Tensor) -> list[Tensor]
 
     kept = _suppress(op, found, _ordered(op, found.corners), attr("keepTopK"), clash, by_class=True)
     return [
-        kept.count(op, keepdims=int("Dynamic" in op.node.op_type)),
+        kept.total(op, keepdims=int("Dynamic" in op.node.op_type)),
         kept.padded_corners(op, attr("clipBoxes", 1)),
         op.Where(kept.is_real, kept.scores, 0),
         op.Where(kept.is_real, kept.classes.cast(boxes.dtype), -1),

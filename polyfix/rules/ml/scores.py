@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from polyfix.authoring import Grade, Site, Tensor, rule
@@ -79,6 +81,9 @@ def drop_zip_map(op: Site, scores: Tensor) -> Tensor:
     return op.Identity(scores)
 
 
-def listed(labels: object, most: int = 12) -> str:
-    items = [each.decode(errors="replace") if isinstance(each, bytes) else each for each in np.ravel(labels).tolist()]
+def listed(labels: Sequence[int | str] | np.ndarray, most: int = 12) -> str:
+    items = [
+        each.decode(errors="replace") if isinstance(each, bytes) else each
+        for each in np.asarray(labels).ravel().tolist()
+    ]
     return ", ".join(map(repr, items[:most])) + ", ..." * (len(items) > most)

@@ -1,7 +1,10 @@
 import numpy as np
+import pytest
 from dice import TARGETS, Static, check_unbounded, drawn, with_weights
-from harness import own_definition, rule_tests
+from harness import own_definition, parse, rewrite, rule_tests
 from models.contrib import case
+
+from polyfix.targets.tensorrt.plugins import Plugin
 
 CASES = [
     case(
@@ -32,3 +35,11 @@ def test_gelus(dice):
     bias = {"BiasGelu": dice.floats([5]), "FastGelu": dice.pick(None, dice.floats([5]))}.get(name)
     alpha = dice.pick(None, 1.0, -0.5) if name == "QuickGelu" else None
     check_unbounded(None, *with_weights(f"com.microsoft::{name}", [x, bias], opset=opset, alpha=alpha), target=target)
+
+
+@pytest.mark.parametrize(("plugin", "stays"), [(Plugin("BiasGelu"), True), (Plugin("BiasGelu", "2"), False)])
+def test_a_loaded_plugin_keeps_its_node(plugin, stays):
+    model = parse("(float[B,4] x, float[4] b) => (float[B,4] y) { y = com.microsoft.BiasGelu(x, b) }")
+    result = rewrite(model, "trt10.3", loaded=[plugin])
+    assert not result.blockers
+    assert (result.operators == ["BiasGelu"]) == stays
