@@ -14,12 +14,12 @@ import onnx
 
 from polyfix.errors import PolyfixError, brief
 from polyfix.files.inputs import files_named
-from polyfix.job import Job
 from polyfix.options import Options
 from polyfix.process import orderly_exit
 from polyfix.progress import Progress
 from polyfix.report import Report
 from polyfix.report.saving import Destinations, ReportFiles
+from polyfix.stages import kind_of_job
 from polyfix.verify.comparison import VerificationError
 
 if TYPE_CHECKING:
@@ -74,7 +74,10 @@ def fix_into(
     if any(path.resolve() == file.resolve() for file in data):
         raise PolyfixError(f"Cannot write the output '{path}': it holds the input data.")
     files = ReportFiles(report, spare=[source, path, *data] if isinstance(source, Path) else [path, *data])
-    job = Job(source, Options(**options), Progress(progress), pictures=files.need_pictures)
+    settings = Options(**options)
+    if is_temporary and settings.split:
+        raise PolyfixError("`split` writes two models, so it needs `output`.")
+    job = kind_of_job(settings)(source, settings, Progress(progress), pictures=files.need_pictures)
     try:
         job.run(path)
     except VerificationError as error:
@@ -103,6 +106,8 @@ def diagnose(
     """
     from polyfix.diagnosis import Examination
 
+    if asked := [name for name in ("split", "static_cache", "save_context") if options.get(name)]:
+        raise PolyfixError(f"`{asked[0]}` is an option of `fix`: a diagnosis writes no model.")
     source, saved = _source(model), None if reproducer is None else Path(reproducer)
     spare = [source] if isinstance(source, Path) else []
     if saved and any(saved.resolve() == path.resolve() for path in spare):

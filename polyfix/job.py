@@ -54,7 +54,7 @@ class Job:
         self.last_check: Callable[[Workspace, Path], None] | None = None  # gets the fixed model before it is published
         self._progress, self._cleanup, self._is_inner = progress, contextlib.ExitStack(), False
 
-    def inner(self, kind: type[Job], source: Path, options: Options) -> Job:
+    def inner(self, kind: type[Job], source: Path | onnx.ModelProto, options: Options) -> Job:
         """A job on a model that this one made from the user's. It fills in the same report."""
         job = kind(source, options, self._progress, pictures=self.recipe.pictures)
         job.report, job._is_inner = self.report, True

@@ -24,6 +24,9 @@ class Options:
     disable: Collection[str] = ()
     no_bool: bool = False
     fp16: bool = False
+    split: bool = False
+    static_cache: int | None = None
+    save_context: str | os.PathLike[str] | None = None
     plugins: Sequence[str] = ()
     check: Literal["none", "parse", "build"] = "build"
     verify: bool = True

@@ -18,8 +18,8 @@ from polyfix.rewrite import schedule, selection
 ROOT = Path(__file__).parents[1]
 # A module may import from its own part, and from those after it.
 LAYERS = """
-    extension api diagnosis job build_plugins targets verify compare rewrite passes rules authoring forms report files
-    facts ir options process progress errors shell words
+    extension api diagnosis stages job build_plugins targets verify compare rewrite passes rules authoring forms report
+    files facts ir options process progress errors shell words
 """.split()  # noqa: SIM905
 
 

@@ -29,6 +29,7 @@ from polyfix.report import Report
 from polyfix.report.saving import ReportFiles
 from polyfix.report.terminal import table
 from polyfix.report.wording import status
+from polyfix.stages import kind_of_job
 from polyfix.verify.comparison import VerificationError
 
 
@@ -43,7 +44,7 @@ class Task:
 
 
 def sanitize(task: Task) -> Report:
-    job = Job(task.model, task.options, Progress(), pictures=task.pictures)
+    job = kind_of_job(task.options)(task.model, task.options, Progress(), pictures=task.pictures)
     task.destination.parent.mkdir(parents=True, exist_ok=True)
     try:
         job.run(task.destination)

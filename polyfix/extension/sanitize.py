@@ -9,12 +9,33 @@ import importlib.util
 import os
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from polygraphy.logger import G_LOGGER
+from polygraphy.tools.args.base import BaseArgs
 
 import polyfix
 from polyfix.extension.outputs import ModelTool, OutputArgs, plain_errors, show
 from polyfix.process import paused_collector
+
+
+class DeviceArgs(BaseArgs):
+    """
+    Deployment: the form in which the model goes to a device.
+    """
+
+    def add_parser_args_impl(self) -> None:
+        add = self.group.add_argument
+        add("--split", action="store_true", help="Write what the HTP cannot run, and all behind it, to NAME.cpu.onnx")
+        add(
+            "--static-cache",
+            type=int,
+            metavar="TOKENS",
+            help="Have a decoder's KV cache keep its shape from step to step, for a text of up to this many tokens",
+        )
+
+    def parse_impl(self, args: argparse.Namespace) -> None:
+        self.options: dict[str, Any] = {"split": args.split, "static_cache": args.static_cache}
 
 
 class Sanitize(ModelTool):
@@ -27,6 +48,12 @@ class Sanitize(ModelTool):
 
     def __init__(self) -> None:
         super().__init__("polyfix-sanitize")
+
+    def get_subscriptions_impl(self) -> list[BaseArgs]:
+        return [*super().get_subscriptions_impl(), DeviceArgs()]
+
+    def options(self) -> dict[str, Any]:
+        return super().options() | self.arg_groups[DeviceArgs].options
 
     def add_parser_args_impl(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("model_file", help="The ONNX model, or a folder of them")
@@ -52,10 +79,11 @@ class Sanitize(ModelTool):
             atexit.register(gc.freeze)  # the process need not free the graph object by object
             with paused_collector():
                 result = polyfix.fix(model, output=output, report=reports, progress=G_LOGGER.info, **self.options())
+        written = " and ".join(filter(None, (args.output, result.report.cpu_model)))
         if status := show(result.report):
-            G_LOGGER.error(f"Wrote {args.output}, with blockers left")
+            G_LOGGER.error(f"Wrote {written}, with blockers left")
         else:
-            G_LOGGER.finish(f"Wrote {args.output}")
+            G_LOGGER.finish(f"Wrote {written}")
         if args.netron:
             _view(output)
         return status

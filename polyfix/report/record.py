@@ -223,6 +223,7 @@ class Report:
     quantized_layers: QuantizedLayers | None = None
     next_command: str = ""
     trtexec_command: str = ""
+    cpu_model: str = ""  # the file of the CPU's part, with --split
     diagnosis: Diagnosis | None = None
     pictures: dict[int, Picture] = field(default_factory=dict, repr=False, compare=False)
 

@@ -13,6 +13,8 @@ CHECK_TITLES = {
     "checker": "onnx.checker",
     "original": "Original runs",
     "outputs": "Outputs",
+    "steps": "Decode steps",
+    "chain": "Both parts",
     "fp16": "FP16",
     "int64": "INT64 in 32 bits",
     "double": "DOUBLE as FLOAT",
@@ -33,6 +35,11 @@ def count(number: int, noun: str) -> str:
 
 def tally(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{name} x{number:,}" for name, number in counts.items())
+
+
+def names(items: Iterable[str | None], shown: int = 6) -> str:
+    quoted = [f"'{name}'" for name in items]
+    return ", ".join(quoted[:shown]) + f" and {len(quoted) - shown:,} more" * (len(quoted) > shown)
 
 
 def span(low: float, high: float) -> str:

@@ -29,6 +29,7 @@ class Verdict:
     miscomputed: bool = False
     engine: Engine | None = None
     in_floats: Set[str] = frozenset()  # the original's layers that the engine computes in floating point
+    runs: Sequence[tuple[Feed, Sequence[np.ndarray]]] = ()  # the inputs and outputs, where a simulator ran the model
 
     def revise(self, predicted: Sequence[Blocker]) -> list[Blocker]:
         """An engine disproves the tables' refusals, though not a misreading; a failure adds what they missed."""

@@ -43,6 +43,10 @@ class Original:
                 source = cleanup.enter_context(Draft(load_model(source), self.scratch / "original.onnx")).path
             self._runnable = Runnable.of(model, source)
 
+    @property
+    def file(self) -> Path:
+        return self._runnable.path
+
     @functools.cached_property
     def scratch(self) -> Path:
         return Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="polyfix-")))

@@ -59,15 +59,16 @@ def tolerances(model: ir.Model, by_origin: Mapping[str, float]) -> list[float]:
     return found
 
 
+def is_step(node: ir.Node, facts: Facts) -> bool:
+    """Whether it decides or rounds on floats, so that a small error in them can become a large one."""
+    if node.op_type not in (*_STEPS, "Cast") or node.inputs[0] is None:
+        return False
+    source, result = facts[node.inputs[0]].dtype, facts[node.outputs[0]].dtype
+    is_rounding = node.op_type != "Cast" or result is None or not result.is_floating_point()
+    return is_rounding and source is not None and source.is_floating_point()
+
+
 def half_bounds(facts: Facts, bound: Bound) -> list[Bound]:
     """This bound for each output of a model that is computed in FP16, with what lies ahead of the output."""
-
-    def is_step(node: ir.Node) -> bool:
-        if node.op_type not in (*_STEPS, "Cast") or node.inputs[0] is None:
-            return False
-        source, result = facts[node.inputs[0]].dtype, facts[node.outputs[0]].dtype
-        is_rounding = node.op_type != "Cast" or result is None or not result.is_floating_point()
-        return is_rounding and source is not None and source.is_floating_point()
-
-    pairs = zip(downstream(facts.model, is_step), random_outputs(facts), strict=True)
+    pairs = zip(downstream(facts.model, lambda node: is_step(node, facts)), random_outputs(facts), strict=True)
     return [replace(bound, has_steps=has_steps, is_random=is_random) for has_steps, is_random in pairs]

@@ -113,7 +113,7 @@ class _Trial:
                 worst, remark = max(worst, overall), f" The model itself amplifies FP16 rounding: {fault}."
         how = f"a relative error of {worst:.1e}" + ", and the right shapes where it is random," * self._is_random
         detail += f", and the simulator gave {how} in {wording.count(len(results), 'run')}.{remark}"
-        return Verdict(Check("compiler", Outcome.PASSED, detail), built=True)
+        return Verdict(Check("compiler", Outcome.PASSED, detail), built=True, runs=[*zip(feeds, results, strict=False)])
 
     def _compile(self, path: Path) -> list[tuple[str, str, str]]:
         try:
