@@ -16,13 +16,14 @@ _LAYOUTS = {
     (0, 4, 1, 2, 3): "an NCDHW/NDHWC permutation (NCDHW where NDHWC was expected)",
 }
 _MAX_PERMUTED_RANK = 6
+_NOISE = 0.1  # of the norm: far more than rounding, and far less than values in the wrong places
 # Where FP16 arithmetic stops when it gives no infinity. Qualcomm's HTP uses the top exponent for numbers too.
 _SATURATED = (FP16_MAX, 65536.0, 131008.0)
 
 
 def of_shape(want: np.ndarray, got: np.ndarray, allowed: Tolerance) -> tuple[str, ...]:
     if want.size != got.size:
-        return ()
+        return of_bytes(want, got)
     in_order = bool(np.all(allowed.agree(want.ravel(), got.ravel())))
     if not in_order and (found := of_layout(want, got, allowed)):
         return found
@@ -36,15 +37,35 @@ def of_layout(want: np.ndarray, got: np.ndarray, allowed: Tolerance) -> tuple[st
     if not 2 <= want.ndim <= _MAX_PERMUTED_RANK or not want.size:
         return ()
     probe = np.random.default_rng(0).integers(want.size, size=64)
+    noise = min(_NOISE, _distance(want, got) / 5)  # a device's rounding may be past the tolerance too
     named = [order for order in _LAYOUTS if len(order) == want.ndim]
     for order in (*named, *itertools.permutations(range(want.ndim))):
         moved = want.transpose(order)
-        if np.all(allowed.agree(moved.flat[probe], got.flat[probe])) and np.all(
-            allowed.agree(moved.ravel(), got.ravel())
-        ):
-            name = _LAYOUTS.get(order, "a permutation of the axes")
-            return (f"{name}. The values are those of the expected tensor transposed by {list(order)}.",)
+        pairs = (moved.flat[probe], got.flat[probe]), (moved, got)
+        is_exact = all(np.all(allowed.agree(a.ravel(), b.ravel())) for a, b in pairs)
+        if is_exact or all(_distance(a, b) < noise for a, b in pairs):
+            name, rest = _LAYOUTS.get(order, "a permutation of the axes"), ", apart from small errors" * (not is_exact)
+            return (f"{name}. The values are those of the expected tensor transposed by {list(order)}{rest}.",)
     return ()
+
+
+def of_bytes(want: np.ndarray, got: np.ndarray) -> tuple[str, ...]:
+    """FP16 values that were read as FP32 give half as many, or fill half of the buffer."""
+    if got.dtype != np.float32 or not want.size or got.size not in (want.size, want.size / 2):
+        return ()
+    halves = np.ascontiguousarray(got).ravel().view(np.float16)[: want.size]
+    is_half = _distance(want, halves) < min(_NOISE, _distance(want, got) / 10)
+    return ("FP16 data that was read as FP32. For a .raw file, give --polyfix-raw-type float16.",) * is_half
+
+
+def _distance(want: np.ndarray, got: np.ndarray) -> float:
+    """The norm of the difference in flat order, over that of the expected floats. Infinite where there is none."""
+    if want.size != got.size or not is_float(want) or not is_real(want, got):
+        return np.inf
+    with np.errstate(all="ignore"):
+        a, b = widened(want).ravel(), widened(got).ravel()
+        distance = np.linalg.norm(a - b) / np.linalg.norm(a)
+    return np.inf if np.isnan(distance) else float(distance)
 
 
 def of_values(want: np.ndarray, got: np.ndarray, wrong: np.ndarray, allowed: Tolerance) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from polyfix.errors import PolyfixError
+from polyfix.files.input_list import are_whole
 
 _TYPES_BY_SIZE = {1: "uint8 or int8", 2: "float16 or uint16", 4: "float32 or int32", 8: "int64 or float64"}
 
@@ -31,10 +32,44 @@ def read_raw(path: str | os.PathLike[str], shape: Sequence[int | None], dtype: D
     if len(data) % needed if unknown and needed else len(data) != needed:
         problem = f"'{path}' has {len(data):,} bytes, and {wanted} needs {'a multiple of ' * unknown}{needed:,}."
         if not unknown and count and len(data) % count == 0 and (other := _TYPES_BY_SIZE.get(len(data) // count)):
-            problem += f" The size would fit {other}: if the device wrote that, give --polyfix-raw-type."
+            if other.startswith("float16") and dtype.kind == "f" and _looks_like_half(data):
+                problem += " It is an FP16 file: its size would fit float16. Give --polyfix-raw-type float16."
+            else:
+                problem += f" The size would fit {other}: if the device wrote that, give --polyfix-raw-type."
         raise PolyfixError(problem)
     free = len(data) // needed if needed else 0
     return np.frombuffer(data, dtype).reshape([free if size is None else size for size in shape]).copy()
+
+
+def _looks_like_half(data: bytes) -> bool:
+    """Quantized 16-bit codes span their type, so as FP16 they hold NaN, or crowd around 32768, which reads as -0."""
+    values = np.frombuffer(data, np.float16)
+    return not np.isnan(values).any() and np.mean((values != 0) & (np.abs(values) < 2.0**-14)) < 0.5
+
+
+def read_output(path: Path, shape: Sequence[int | None], declared: np.dtype, given: DTypeLike | None) -> np.ndarray:
+    """An output of the type `declared`, from a file of the type `given` if the user named one.
+
+    `qnn-net-run` writes FLOAT for every output, or with `--use_native_output_files` the device's own types: FP16 for
+    floats, and INT32 for INT64.
+    """
+    if given is not None and (declared.kind == "f" or np.dtype(given) != np.float16):
+        return read_raw(path, shape, given)
+    count = math.prod(size or 0 for size in shape)
+    if declared == np.float32 or not count or not path.is_file() or path.stat().st_size != 4 * count:
+        return read_raw(path, shape, declared)
+    floats = read_raw(path, shape, np.float32)
+    if declared.kind not in "biu":
+        return floats
+    return (
+        floats.astype(np.int64) if are_whole(floats) else floats.view(np.uint32 if declared.kind == "u" else np.int32)
+    )
+
+
+def result_folders(folder: Path) -> list[Path]:
+    """The `Result_N` folders in it, by their numbers."""
+    numbered = {int(p.name[7:]): p for p in folder.glob("Result_*") if re.fullmatch(r"Result_\d+", p.name)}
+    return [numbered[number] for number in sorted(numbered)]
 
 
 def find_runs(paths: Sequence[str | os.PathLike[str]], outputs: Collection[str]) -> list[dict[str, Path]]:
@@ -49,8 +84,7 @@ def find_runs(paths: Sequence[str | os.PathLike[str]], outputs: Collection[str])
         if name := max((name for name in outputs if given.startswith(f"{name}:")), key=len, default=None):
             loose[name] = Path(given[len(name) + 1 :])
         elif (path := Path(given)).is_dir():
-            numbered = {int(p.name[7:]): p for p in path.iterdir() if re.fullmatch(r"Result_\d+", p.name)}
-            for folder in [numbered[number] for number in sorted(numbered)] or [path]:
+            for folder in result_folders(path) or [path]:
                 files = {str(file.relative_to(folder)): file for file in sorted(folder.rglob("*.raw"))}
                 runs.append(_complete(_assign(files, outputs), outputs, f"'{folder}'"))
         elif path.is_file():

@@ -50,7 +50,8 @@ def compare(
         details.append(f"At {list(map(int, index))}: {flat_got[position]!s}, expected {flat_want[position]!s}")
     summary = f"{wrong.size:,} of {flat_want.size:,} values differ ({allowed}).{left_out}"
     metrics |= _excess(flat_want, flat_got, wrong, allowed)
-    found = causes.of_layout(want, got, allowed) or causes.of_values(flat_want, flat_got, wrong, allowed)
+    found = causes.of_layout(want, got, allowed) or causes.of_bytes(want, got)
+    found = found or causes.of_values(flat_want, flat_got, wrong, allowed)
     return Comparison(False, summary, (*details,), found, metrics)
 
 

@@ -9,6 +9,7 @@ from polyfix.extension.check import Check
 from polyfix.extension.comparing import CompareArgs
 from polyfix.extension.convert import ConvertArgs
 from polyfix.extension.qnn import QnnArgs
+from polyfix.extension.raw import SaveRawArgs
 from polyfix.extension.run import RunArgs
 from polyfix.extension.sanitize import Sanitize
 
@@ -18,4 +19,4 @@ def register() -> list[BaseArgs]:
     internals.add_subtool("surgeon", Sanitize)
     internals.add_subtool("check", Check)
     internals.add_argument_group("convert", ConvertArgs)
-    return [QnnArgs(), CompareArgs(), RunArgs()]
+    return [QnnArgs(), CompareArgs(), SaveRawArgs(), RunArgs()]

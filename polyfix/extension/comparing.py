@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from polygraphy import config
@@ -13,6 +14,7 @@ from polygraphy.logger import G_LOGGER
 from polygraphy.tools.args import (
     ComparatorCompareArgs,
     CompareFuncSimpleArgs,
+    DataLoaderArgs,
     ModelArgs,
     RunnerSelectArgs,
     TrtConfigArgs,
@@ -22,6 +24,7 @@ from polygraphy.tools.script import Script, safe
 
 from polyfix.extension import internals
 from polyfix.extension.flag import invoke
+from polyfix.extension.raw import RAW_RUNNER
 
 # Each choice of --compare, with its class and the options that it takes.
 _COMPARATORS = {
@@ -73,7 +76,9 @@ class CompareArgs(BaseArgs):
         add("box-outputs", "The boxes, then scores, classes and counts. Default: by shape", nargs="+", metavar="NAME")
         add(
             "raw",
-            "Compare with a device's headerless outputs: a folder as qnn-net-run writes it, or [OUTPUT:]FILE",
+            "Compare with a device's headerless outputs: a folder as qnn-net-run writes it, or [OUTPUT:]FILE. "
+            "Give it twice to compare two sets",
+            action="append",
             nargs="+",
             metavar="PATH",
         )
@@ -96,7 +101,9 @@ class CompareArgs(BaseArgs):
                 G_LOGGER.critical(f"{flag} does nothing without --compare {' or '.join(names)}.")
         if args.polyfix_raw:
             self._require_onnx("--polyfix-raw")
-            internals.select_runner(select, "polyfix-raw", "raw files", self._add_raw_runner)
+            for index, paths in enumerate(args.polyfix_raw):
+                add_runner = functools.partial(self._add_raw_runner, paths)
+                internals.select_runner(select, f"{RAW_RUNNER}-{index}", "raw files", add_runner)
         elif args.polyfix_raw_type:
             G_LOGGER.critical("--polyfix-raw-type does nothing without --polyfix-raw.")
         self.layers = bool(args.polyfix_layers)
@@ -104,10 +111,15 @@ class CompareArgs(BaseArgs):
             self._require_onnx("--polyfix-layers")
         only_saves = self.layers and args.save_outputs_path  # every tensor, to be compared on another machine
         if flags and len(select.runners) < 2 and not stock.load_outputs_paths and not only_saves:
-            G_LOGGER.critical(f"{flags[0]} needs two runs to compare. Add a runner, such as --onnxrt.")
+            second = ", or a second --polyfix-raw" * bool(args.polyfix_raw)
+            G_LOGGER.critical(f"{flags[0]} needs two runs to compare. Add a runner, such as --onnxrt{second}.")
         if chosen:
             internals.around(stock, "add_to_script_impl", functools.partial(self._with_recap, sorted(chosen)))
         self.reads_inputs = bool(chosen - {"polyfix-boxes"}) and bool(select.runners)
+        if args.polyfix_raw and not args.runners and (data := self.arg_groups[DataLoaderArgs]).is_using_random_data():
+            # Nothing runs, so made-up inputs serve only to go through all the files.
+            data.iterations = data.iterations or max(map(_count_runs, args.polyfix_raw))
+            self.reads_inputs = False
 
     def _with_recap(self, chosen: list[str], stock: Callable[..., Any], script: Script, **settings: Any) -> Any:
         success = stock(script, **settings)
@@ -124,9 +136,9 @@ class CompareArgs(BaseArgs):
         streaming = getattr(self.arg_groups[ComparatorCompareArgs], "streaming", False)
         return script.add_loader(invoke(script, "Inputs", last_only=streaming or None), "inputs")
 
-    def _add_raw_runner(self, script: Script) -> None:
-        model, args = self.subject(script)["model"], self._args
-        script.add_runner(invoke(script, "RawRunner", model, args.polyfix_raw, dtype=args.polyfix_raw_type))
+    def _add_raw_runner(self, paths: list[str], script: Script) -> None:
+        model = self.subject(script)["model"]
+        script.add_runner(invoke(script, "RawRunner", model, paths, dtype=self._args.polyfix_raw_type))
 
     def _add(self, name: str, script: Script) -> Any:
         comparator, options = _COMPARATORS[name]
@@ -149,6 +161,13 @@ class CompareArgs(BaseArgs):
             "tf32": trt and (build.tf32 or config.USE_TENSORRT_RTX),  # on by default in TensorRT-RTX
         }
         return next((precision for precision, used in uses.items() if used), None)
+
+
+def _count_runs(paths: list[str]) -> int:
+    from polyfix.compare.raw import result_folders
+
+    folders = [path for path in map(Path, paths) if path.is_dir()]
+    return sum(len(result_folders(folder)) or 1 for folder in folders) + (len(folders) < len(paths))
 
 
 def _tolerance(argument: str) -> tuple[str, float]:

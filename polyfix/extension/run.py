@@ -24,6 +24,7 @@ from polyfix.extension.comparing import CompareArgs
 from polyfix.extension.flag import FlagArgs, invoke, is_qnn, path_of
 from polyfix.extension.outputs import interruptible, plain_errors
 from polyfix.extension.qnn import QnnArgs
+from polyfix.extension.raw import SaveRawArgs
 
 TARGET_RUNNERS = ("trt", "qnn")
 
@@ -48,13 +49,14 @@ class RunArgs(FlagArgs):
                 self.set_up_tensorrt(args)
         paths = self.arg_groups[DataLoaderArgs].load_inputs_paths
         is_beyond_polygraphy = any(path.lower().endswith((".npy", ".npz", ".txt")) for path in paths)
-        if self.enabled or (self._compare.reads_inputs and is_beyond_polygraphy):
+        needs_inputs = self._compare.reads_inputs or self.arg_groups[SaveRawArgs].folder is not None
+        if self.enabled or (needs_inputs and is_beyond_polygraphy):
             self.read_input_files()
         if self.enabled or self._compare.layers:
             self.feed_tensorrt(lambda script: self._model(script, "trt"))
         if self._compare.layers:
             internals.around(self.arg_groups[OnnxrtSessionArgs], "add_to_script_impl", self._onnxrt_session)
-        if self.enabled or self._compare.reads_inputs:
+        if self.enabled or needs_inputs:
             internals.wrap_runners(select, self._wrap)
 
     def _check_runners(self) -> None:
@@ -116,4 +118,4 @@ class RunArgs(FlagArgs):
         if self._compare.reads_inputs and len(script.runners) == 1:
             warm_up = self.arg_groups[ComparatorRunArgs].warm_up
             runner = invoke(script, "RecordingRunner", runner, self._compare.inputs(script), warm_up=warm_up)
-        return runner
+        return self.arg_groups[SaveRawArgs].wrap(script, option, runner)

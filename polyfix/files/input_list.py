@@ -1,4 +1,4 @@
-"""Reads the input list of Qualcomm's qnn-net-run: a line for each run, which names a headerless file for each input."""
+"""The input list of Qualcomm's qnn-net-run: a line for each run, which names a headerless file for each input."""
 
 from __future__ import annotations
 
@@ -27,6 +27,46 @@ def read_input_list(
             yield where, {name: read_raw(_located(file, path, where), inputs[name]) for name, file in files.items()}
 
 
+def _converted(name: str) -> str:
+    """As QNN's converters rename a tensor."""
+    return re.sub(r"\W", "_", name)
+
+
+def write_raw(folder: Path, arrays: Mapping[str, np.ndarray]) -> dict[str, Path]:
+    """A headerless file for each array. Gives the files by the converted names."""
+    files = {_converted(name): folder / f"{_converted(name)}.raw" for name in arrays}
+    if len({name.lower() for name in files}) < len(arrays):
+        raise PolyfixError(f"The names {list(arrays)} are too alike to name files after them.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for (name, array), file in zip(arrays.items(), files.values(), strict=True):
+            if array.dtype.kind in "OUS":
+                raise PolyfixError(f"'{name}' is not a tensor of numbers, so a .raw file cannot hold it.")
+            array.tofile(file)
+    except OSError as error:
+        raise PolyfixError(f"Cannot write the .raw files in '{folder}': {error.strerror}.") from None
+    return files
+
+
+def add_to_input_list(path: Path, run: int, feed: Mapping[str, np.ndarray]) -> None:
+    """Write one run's inputs as FLOAT, which qnn-net-run reads by default. The first run starts a new list."""
+    floats = {
+        name: array.astype(np.float32) if array.dtype.kind not in "OUS" else array for name, array in feed.items()
+    }
+    for name, array in feed.items():
+        if array.dtype.kind in "iu" and (lost := array[floats[name].astype(np.float64) != array]).size:
+            raise PolyfixError(f"The input '{name}' holds {lost[0]}, which qnn-net-run's FLOAT files cannot hold.")
+    files = write_raw(path.parent / f"Input_{run}", floats)
+    entries = [
+        f"{name}:=" * (len(files) > 1) + file.relative_to(path.parent).as_posix() for name, file in files.items()
+    ]
+    try:
+        with path.open("a" if run else "w", encoding="utf-8", newline="\n") as listing:
+            listing.write(" ".join(entries) + "\n")
+    except OSError as error:
+        raise PolyfixError(f"Cannot write '{path}': {error.strerror}.") from None
+
+
 def _files(line: str, names: Sequence[str], where: str) -> dict[str, str]:
     if ":=" not in line:
         files = [line] if len(names) == 1 else line.split()
@@ -34,7 +74,7 @@ def _files(line: str, names: Sequence[str], where: str) -> dict[str, str]:
             raise PolyfixError(f"The model needs a file for each of {list(names)}, and {where} has {len(files)}.")
         return dict(zip(names, files, strict=True))
     entries = dict(re.findall(r"(\S+?)\s*:=\s*(.+?)(?=\s+\S+\s*:=|$)", line))
-    spelled = {re.sub(r"\W", "_", name): name for name in names}  # as QNN's converters rename them
+    spelled = {_converted(name): name for name in names}
     files_by_input = {key if key in names else spelled.get(key): file for key, file in entries.items()}
     if missing := [name for name in names if name not in files_by_input]:
         raise PolyfixError(f"The input '{missing[0]}' is missing from {where}, which has {list(entries)}.")
@@ -69,7 +109,7 @@ def read_raw(path: Path, value: ir.Value) -> np.ndarray:
     if len(data) == 4 * count:
         floats = np.frombuffer(data, np.float32)
         # Read as FLOAT, a small INT32 is a tiny fraction, a large one is far beyond INT32, and a negative one NaN.
-        is_int32 = dtype.kind in "iu" and dtype.itemsize >= 4 and not _are_whole(floats)
+        is_int32 = dtype.kind in "iu" and dtype.itemsize >= 4 and not are_whole(floats)
         if dtype.kind in "iu" and dtype.itemsize >= 4 and not is_int32 and np.any(np.abs(floats) >= _AMBIGUOUS):
             raise PolyfixError(f"'{path}' makes sense both as FLOAT and as INT32. Give '{value.name}' as an .npy file.")
         return (np.frombuffer(data, f"{dtype.kind}4") if is_int32 else floats).reshape(dims)
@@ -80,5 +120,5 @@ def read_raw(path: Path, value: ir.Value) -> np.ndarray:
     raise PolyfixError(f"'{path}' has {len(data):,} bytes, and '{value.name}' of {value.shape} needs {needs}.")
 
 
-def _are_whole(floats: np.ndarray) -> bool:
+def are_whole(floats: np.ndarray) -> bool:
     return bool(np.all(np.abs(floats) < 2**31) and np.all(floats == np.floor(floats)))

@@ -37,8 +37,8 @@ _SUMMARY = "Gives each of a decoder's caches one length, as an input and as an o
 class StaticCacheJob(Job):
     def run(self, output: Path) -> Report:
         options, report = self.recipe.options, self.report
-        if not isinstance(options.static_cache, int) or options.static_cache < 2:
-            raise PolyfixError(f"--static-cache takes a number of tokens from 2 on, and got {options.static_cache!r}.")
+        if not isinstance(context := options.static_cache, int) or context < 2:
+            raise PolyfixError(f"--static-cache takes a number of tokens from 2 on, and got {context!r}.")
         check_writable(output)
         with orderly_exit(), self._cleanup, contextlib.ExitStack() as first, paused_collector():
             model, _ = self._load(output)
@@ -52,7 +52,7 @@ class StaticCacheJob(Job):
             if complaint := checker.complaint(model, None):
                 raise PolyfixError(f"The original model is broken: onnx.checker says: {complaint}")
             self._progress.step("Making the cache static")
-            decoder = find_decoder(dynamic.learn(), options.static_cache, options.input_shapes)
+            decoder = find_decoder(dynamic.learn(), context, options.input_shapes)
             static = self._recipe(input_shapes=decoder.shapes).start()
             sampler = Sampler(static.work)
             added = self._slide(static.work, decoder)

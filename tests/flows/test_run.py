@@ -270,12 +270,26 @@ class TestRawFiles:
         done = self.run("output")
         assert done.status == 1 and "NHWC where NCHW was expected" in done.text
 
+    def test_a_permutation_is_recognized_behind_a_devices_rounding(self):
+        noise = np.random.default_rng(0).normal(1, 0.02, self.X.shape).astype(np.float32)
+        (-self.X * noise).transpose(0, 2, 3, 1).tofile("output/Result_0/y.raw")
+        done = self.run("output")
+        assert done.status == 1 and "NHWC where NCHW was expected" in done.text
+
+    def test_two_sets_are_compared_in_all_their_runs(self):
+        shutil.copytree("output", "other")
+        sets = ("run", "m.onnx", "--input-shapes", "x:[2,2,3,4]", "--polyfix-raw", "output", "--polyfix-raw", "other")
+        assert "Passed: 11/11" in polygraphy(*sets).text
+        self.X.tofile("other/Result_10/y.raw")
+        done = polygraphy(*sets)
+        assert done.status == 1 and "Passed: 10/11" in done.text
+
     def test_a_wrong_size_is_explained(self):
         save_json([{"x": self.X}], "in.json")
         (-self.X).astype(np.float16).tofile("half.raw")
         done = self.run("y:half.raw")
         assert done.status == 1 and "has 96 bytes, and float32 [2, 2, 3, 4] needs 192" in done.text
-        assert "would fit float16" in done.text
+        assert "It is an FP16 file" in done.text
         assert self.run("y:half.raw", "--polyfix-raw-type", "float16").status == 0
 
     @pytest.mark.parametrize(

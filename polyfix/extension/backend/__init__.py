@@ -1,6 +1,6 @@
 """Loaders, runners and comparison functions that compose with Polygraphy's own. `--gen-script` shows them in use."""
 
-from polyfix.extension.backend.adapters import FixedRunner, FrozenRunner, Inputs, RecordingRunner
+from polyfix.extension.backend.adapters import FixedRunner, FrozenRunner, Inputs, RecordingRunner, SavingRunner
 from polyfix.extension.backend.comparators import CompareBoxes, CompareOutputs, CompareUnordered
 from polyfix.extension.backend.inputs import LoadInputs
 from polyfix.extension.backend.loaders import ExposeTensors, FixOnnx, NeedsStrongTyping
@@ -23,6 +23,7 @@ __all__ = [
     "QnnRunner",
     "RawRunner",
     "RecordingRunner",
+    "SavingRunner",
     "prepare_for_plugins",
     "select_tensorrt",
 ]

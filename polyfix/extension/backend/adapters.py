@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,8 +16,10 @@ from polygraphy.common import TensorMetadata
 from polygraphy.datatype import DataType
 from polygraphy.logger import G_LOGGER
 
+from polyfix.compare.raw import result_folders
 from polyfix.extension.backend.loaders import FixOnnx
 from polyfix.extension.backend.messages import polygraphy_errors
+from polyfix.files.input_list import add_to_input_list, write_raw
 from polyfix.passes.interface import frozen_array
 
 
@@ -144,3 +149,30 @@ class RecordingRunner(_Adapter):
         if next(self._skipped, None) is None:
             self._inputs.add(feed_dict)
         return self._infer(feed_dict)
+
+
+class SavingRunner(_Adapter):
+    """Writes each run's outputs to `outputs/Result_N`, and its inputs for the list `input_list`, as .raw files."""
+
+    def __init__(self, runner: BaseRunner, outputs: str, *, input_list: str | None = None, warm_up: int = 0) -> None:
+        super().__init__(runner)
+        self._outputs, self._input_list, self._runs = Path(outputs), input_list, itertools.count(-warm_up)
+
+    def infer_impl(self, feed_dict: Mapping[str, Any]) -> dict[str, Any]:
+        with polygraphy_errors():
+            if (run := next(self._runs)) >= 0 and self._input_list:
+                add_to_input_list(Path(self._input_list), run, {k: as_numpy(v) for k, v in feed_dict.items()})
+            outputs = self._infer(feed_dict)
+            if run == 0:
+                self._remove_earlier()
+            if run >= 0:
+                write_raw(self._outputs / f"Result_{run}", {k: as_numpy(v) for k, v in outputs.items()})
+        return outputs
+
+    def _remove_earlier(self) -> None:
+        """The files of an earlier command with more runs would pass for this one's."""
+        for folder in result_folders(self._outputs):
+            with contextlib.suppress(OSError):  # it holds other files too
+                for file in folder.glob("*.raw"):
+                    file.unlink()
+                folder.rmdir()

@@ -16,7 +16,7 @@ from polygraphy.common import TensorMetadata
 from polygraphy.datatype import DataType
 from polygraphy.logger import G_LOGGER
 
-from polyfix.compare.raw import find_runs, read_raw
+from polyfix.compare.raw import find_runs, read_output
 from polyfix.compare.subject import Subject
 from polyfix.errors import PolyfixError
 from polyfix.extension.backend.loaders import Model, resolve
@@ -73,7 +73,7 @@ class RawRunner(BaseRunner):
                 shape = [dim.dim_value if dim.HasField("dim_value") else None for dim in tensor.shape.dim]
                 if None in shape:  # the size depends on the data, or is beyond shape inference
                     shape = self._shape_by_running(name, shape, feed_dict)
-                outputs[name] = read_raw(path, shape, self._dtype or ir.DataType(tensor.elem_type).numpy())
+                outputs[name] = read_output(path, shape, ir.DataType(tensor.elem_type).numpy(), self._dtype)
         return outputs
 
     def _shape_by_running(self, name: str, shape: list[int | None], feed: Mapping[str, Any]) -> list[int | None]:

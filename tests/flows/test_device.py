@@ -1,0 +1,68 @@
+"""The way to a device and back: .raw files out, and .raw files in."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from command import polygraphy, saved
+
+from polyfix.compare import compare
+
+TEXT = """(float[2,3] "x.1", int64[2] ids) => (float[2,3] y, int64[2] next) <int64 one = {1}>
+    { y = Neg("x.1")  next = Add(ids, one) }"""
+X = np.float32([[1, -2, 3], [0.5, 0.25, 8]])
+SAVE = ("run", "m.onnx", "--onnxrt", "--polyfix-save-raw", "device")
+BACK = ("run", "m.onnx", "--onnxrt", "--load-inputs", "device/input_list.txt", "--polyfix-raw")
+
+
+@pytest.fixture(autouse=True)
+def model(fresh_command):
+    saved(TEXT, "m.onnx")
+    np.savez("in.npz", **{"x.1": X, "ids": np.array([30000, 7])})
+
+
+def test_the_inputs_are_written_as_qnn_net_run_reads_them():
+    assert polygraphy(*SAVE, "--load-inputs", "in.npz").status == 0
+    assert Path("device/input_list.txt").read_text() == "x_1:=Input_0/x_1.raw ids:=Input_0/ids.raw\n"
+    assert Path("device/Input_0/x_1.raw").read_bytes() == X.tobytes()
+    assert np.fromfile("device/Input_0/ids.raw", np.float32).tolist() == [30000, 7]
+    assert polygraphy(*BACK, "device/onnxrt").status == 0
+
+
+def test_a_shorter_run_leaves_no_results_of_an_earlier_one():
+    assert polygraphy(*SAVE, "--iterations", "3").status == 0
+    assert "Passed: 3/3" in polygraphy(*BACK, "device/onnxrt").text
+    assert polygraphy(*SAVE, "--seed", "5", "--warm-up", "2", "--sequential-runners").status == 0
+    assert [path.name for path in Path("device/onnxrt").iterdir()] == ["Result_0"]
+    assert "Passed: 1/1" in polygraphy(*BACK, "device/onnxrt").text
+
+
+@pytest.mark.parametrize(("floats", "integers"), [("float32", "float32"), ("float16", "int32")])
+def test_outputs_are_read_in_the_types_that_qnn_net_run_writes(floats, integers):
+    polygraphy(*SAVE, "--load-inputs", "in.npz")
+    Path("output").mkdir()
+    (-X).astype(floats).tofile("output/y.raw")
+    np.array([30001, 8], integers).tofile("output/next.raw")
+    flags = ["--polyfix-raw-type", floats] * (floats == "float16")
+    assert polygraphy(*BACK, "output", *flags).status == 0
+    np.array([30001, 9], integers).tofile("output/next.raw")
+    assert polygraphy(*BACK, "output", *flags).status == 1
+
+
+def test_what_cannot_be_saved_is_named():
+    np.savez("big.npz", **{"x.1": X, "ids": np.array([2**24 + 1, 7])})
+    polygraphy(*SAVE)
+    for flags, message in {
+        ("--load-inputs", "big.npz"): "holds 16777217",
+        ("--load-inputs", "device/input_list.txt"): "would overwrite",
+        ("--polyfix-save-raw", "m.onnx"): "is a file",
+        ("--polyfix-save-raw", "m.onnx/inner"): "Cannot write",
+    }.items():
+        done = polygraphy(*SAVE, *flags)
+        assert done.status == 1 and message in done.text
+
+
+def test_fp16_data_that_was_read_as_fp32_is_named():
+    halves = X.astype(np.float16).ravel()
+    for got in (halves.view(np.float32), np.pad(halves, (0, 6)).view(np.float32).reshape(2, 3)):
+        assert compare(X, got).causes[0].startswith("FP16 data")
