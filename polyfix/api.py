@@ -75,8 +75,10 @@ def fix_into(
         raise PolyfixError(f"Cannot write the output '{path}': it holds the input data.")
     files = ReportFiles(report, spare=[source, path, *data] if isinstance(source, Path) else [path, *data])
     settings = Options(**options)
-    if is_temporary and settings.split:
-        raise PolyfixError("`split` writes two models, so it needs `output`.")
+    if is_temporary and (settings.split or settings.save_context):
+        raise PolyfixError(
+            f"`{'split' if settings.split else 'save_context'}` writes a second file, so it needs `output`."
+        )
     job = kind_of_job(settings)(source, settings, Progress(progress), pictures=files.need_pictures)
     try:
         job.run(path)

@@ -46,6 +46,10 @@ class Job:
             raise PolyfixError(f"The time limit must be positive, and is {options.timeout}.")
         Selection(options)  # so that an unknown rule fails before any work
         self.target = choose_target(options.target, no_bool=options.no_bool)
+        if options.save_context and not (self.target.saves_context and self.target.is_installed):
+            raise PolyfixError("--save-context is for --target qnn-htp, and needs onnxruntime-qnn.")
+        if options.save_context and options.check == "none":
+            raise PolyfixError("--save-context saves what the check compiles, so it cannot go with --check none.")
         self.recipe = Recipe(source, self.target, options, progress, pictures)
         self.report = Report(str(self.target), str(source) if isinstance(source, Path) else "")
         self.feeds: list[Feed] = []  # inputs that the original ran on
@@ -110,6 +114,8 @@ class Job:
                 report.trtexec_command = self.target.trtexec_command(rewriter.work, output)
             if self.last_check:
                 self.last_check(rewriter.work, draft.path)
+            if self.recipe.options.save_context:
+                self._save_context(rewriter.work, draft)
 
             draft.publish()
             for older in draft.other_data_files():
@@ -132,6 +138,14 @@ class Job:
             self.report.bytes_before = own + sum(path.stat().st_size for path in weights)
             self.report.nodes_before = graphs.count_nodes(model)
         return model, bool(weights)
+
+    def _save_context(self, work: Workspace, draft: Draft) -> None:
+        destination = draft.destination.with_name(f"{draft.destination.stem}_ctx.onnx")  # as ONNX Runtime names it
+        if destination.resolve() == Path(self.report.model).resolve():
+            raise PolyfixError(f"Cannot save the compiled context '{destination}': that is the model's file.")
+        if not self.report.ok:
+            return self._progress.step("The compiled context was not saved, since the model is not ready")
+        self.report.context_files = [*map(str, self.target.save_context(work, draft.path, destination, self._progress))]
 
     def _write(self, rewriter: Rewriter, destination: Path, *, external: bool = False) -> Draft:
         self._progress.step("Writing the model")

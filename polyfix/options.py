@@ -26,7 +26,7 @@ class Options:
     fp16: bool = False
     split: bool = False
     static_cache: int | None = None
-    save_context: str | os.PathLike[str] | None = None
+    save_context: bool = False
     plugins: Sequence[str] = ()
     check: Literal["none", "parse", "build"] = "build"
     verify: bool = True

@@ -33,9 +33,10 @@ class DeviceArgs(BaseArgs):
             metavar="TOKENS",
             help="Have a decoder's KV cache keep its shape from step to step, for a text of up to this many tokens",
         )
+        add("--save-context", action="store_true", help="Save the graph that the HTP compiled, as NAME_ctx.onnx")
 
     def parse_impl(self, args: argparse.Namespace) -> None:
-        self.options: dict[str, Any] = {"split": args.split, "static_cache": args.static_cache}
+        self.options: dict[str, Any] = {name: getattr(args, name) for name in ("split", "static_cache", "save_context")}
 
 
 class Sanitize(ModelTool):
@@ -79,7 +80,7 @@ class Sanitize(ModelTool):
             atexit.register(gc.freeze)  # the process need not free the graph object by object
             with paused_collector():
                 result = polyfix.fix(model, output=output, report=reports, progress=G_LOGGER.info, **self.options())
-        written = " and ".join(filter(None, (args.output, result.report.cpu_model)))
+        written = ", ".join(filter(None, (args.output, result.report.cpu_model, *result.report.context_files)))
         if status := show(result.report):
             G_LOGGER.error(f"Wrote {written}, with blockers left")
         else:

@@ -224,6 +224,7 @@ class Report:
     next_command: str = ""
     trtexec_command: str = ""
     cpu_model: str = ""  # the file of the CPU's part, with --split
+    context_files: list[str] = field(default_factory=list)  # with --save-context
     diagnosis: Diagnosis | None = None
     pictures: dict[int, Picture] = field(default_factory=dict, repr=False, compare=False)
 

@@ -61,7 +61,7 @@ class StaticCacheJob(Job):
             stepper, given = Stepper(decoder, sampler, added), self._given(dynamic)
             feeds, check = given, Check("steps", Outcome.NOT_RUN, "Not compared: --no-verify.")
             if options.verify:
-                verifier = Verifier(dynamic, sampler, original.runtime)
+                verifier = Verifier(dynamic, sampler, original.runtime, original.scratch)
                 steps = self._compare(
                     stepper, verifier, Part(model, original.file), Part(static.work.model, draft.path), given
                 )

@@ -45,6 +45,7 @@ class Target(Dialect):
     releases: ClassVar[Sequence[Version]]  # those that its table describes, from the oldest on
     table: ClassVar[Sequence[Entry]]
     distributions: ClassVar[Sequence[str]] = ()  # the Python packages that bring the compiler
+    saves_context: ClassVar[bool] = False  # whether it has `save_context`
     is_default: ClassVar[bool] = False  # whether it may be chosen without --target
 
     def __init__(self, version: Version, *, no_bool: bool = False) -> None:
@@ -92,6 +93,10 @@ class Target(Dialect):
     ) -> Verdict:
         """Ask the installed compiler."""
         return not_confirmed(f"polyfix cannot run {self}.")
+
+    def save_context(self, work: Workspace, path: Path, destination: Path, progress: Progress) -> list[Path]:
+        """Write what the compiler makes of the model in this file. Gives the files."""
+        raise NotImplementedError
 
     def next_command(self, work: Workspace, output: Path) -> str:
         """The shell command that builds or runs the fixed model in this file."""

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from command import polygraphy, saved
+from command import polygraphy, sanitize, saved
 
 from polyfix.compare import compare
 
@@ -66,3 +66,17 @@ def test_fp16_data_that_was_read_as_fp32_is_named():
     halves = X.astype(np.float16).ravel()
     for got in (halves.view(np.float32), np.pad(halves, (0, 6)).view(np.float32).reshape(2, 3)):
         assert compare(X, got).causes[0].startswith("FP16 data")
+
+
+def test_the_saved_context_runs_without_the_model():
+    flags = ("--target", "qnn-htp", "--save-context")
+    Path("out").mkdir()
+    assert sanitize("m.onnx", "out/fixed.onnx", *flags).status == 0
+    assert sorted(path.name for path in Path("out").iterdir()) == ["fixed.onnx", "fixed_ctx.onnx", "fixed_ctx_qnn.bin"]
+    Path("out/fixed.onnx").unlink()
+    Path("out").rename("moved")
+    on_htp = ("run", "moved/fixed_ctx.onnx", "--qnn", "--load-inputs", "in.npz", "--polyfix-save-raw", "device")
+    assert polygraphy(*on_htp).status == 0
+    assert polygraphy(*BACK, "device/qnn").status == 0
+    assert "--check none" in sanitize("m.onnx", "fixed.onnx", *flags, "--check", "none").text
+    assert "is for --target qnn-htp" in sanitize("m.onnx", "fixed.onnx", "--target", "trt-rtx", "--save-context").text

@@ -12,7 +12,7 @@ from polyfix.authoring import Workspace
 from polyfix.files.inputs import Feed
 from polyfix.progress import Progress
 from polyfix.targets import commands
-from polyfix.targets.qnn import check
+from polyfix.targets.qnn import check, context
 from polyfix.targets.qnn.limits import TABLE
 from polyfix.targets.target import Target
 from polyfix.verify.compiler import Verdict
@@ -34,6 +34,7 @@ class Htp(Target):
     integers_as_floats = frozenset({"ArgMax", "ArgMin", "CumSum", "ReduceSum", "ScatterND", "TopK"})
     saturates_integers = True
     computes_in_fp16 = True
+    saves_context = True
 
     def __str__(self) -> str:
         return self.title  # its version is that of ONNX Runtime's provider, which would pass for the SDK's
@@ -42,6 +43,9 @@ class Htp(Target):
         self, work: Workspace, path: Path, feeds: Sequence[Feed], sampler: Sampler, progress: Progress
     ) -> Verdict:
         return check.confirm(work, path, feeds, progress)
+
+    def save_context(self, work: Workspace, path: Path, destination: Path, progress: Progress) -> list[Path]:
+        return context.save(path, destination, work.options.timeout, progress)
 
     def next_command(self, work: Workspace, output: Path) -> str:
         return shell.join(["polygraphy", "run", *commands.model_arguments(output), "--qnn", "--onnxrt"])

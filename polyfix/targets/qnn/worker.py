@@ -50,14 +50,20 @@ def _captured_log() -> Iterator[IO[bytes]]:
             os.close(saved)
 
 
-def compile_model(path: str) -> list[tuple[str, str, str]]:
-    """The refusals, each with its node's name and operator where known. Without any, `run` may follow."""
+def compile_model(path: str, context: str = "") -> list[tuple[str, str, str]]:
+    """The refusals, each with its node's name and operator where known. Without any, `run` may follow.
+
+    `context` is where to write a model that only refers to the compiled graph, which goes to a file beside it.
+    """
     global _session
     _session = None
     onnxruntime, devices, settings = _provider()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _VERBOSE
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    if context:
+        for key, value in {"enable": "1", "embed_mode": "0", "file_path": context}.items():
+            options.add_session_config_entry(f"ep.context_{key}", value)
     options.add_provider_for_devices(devices, settings)
     with _captured_log() as log:
         try:
