@@ -1,12 +1,16 @@
-"""What a run changes in the process while it lasts: the answer to SIGTERM, and the garbage collector."""
+"""What a run changes in its process: the answer to SIGTERM, the garbage collector, and what is imported when."""
 
 from __future__ import annotations
 
 import contextlib
 import gc
+import importlib
 import signal
+import sys
 import threading
+import types
 from collections.abc import Iterator
+from typing import Any
 
 _REQUESTS_TO_STOP = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
@@ -44,3 +48,30 @@ def paused_collector() -> Iterator[None]:
     finally:
         if was_on:
             gc.enable()
+
+
+class _Deferred(types.ModuleType):
+    """Stands in for a module until something is read from it."""
+
+    def __getattr__(self, name: str) -> Any:
+        self.step_aside()
+        return getattr(importlib.import_module(self.__name__), name)
+
+    def step_aside(self) -> None:
+        if sys.modules.get(self.__name__) is self:
+            del sys.modules[self.__name__]
+
+
+def import_onnx_ir() -> None:
+    """Import onnx-ir without SymPy, which takes longer than all else and serves only arithmetic on dimensions' names.
+
+    onnx-ir gets SymPy when it first uses it. Whoever imports SymPy later gets the real one.
+    """
+    stand_ins = [_Deferred(name) for name in ("sympy", "onnx_ir._symbolic_shapes")]
+    for each in stand_ins:
+        sys.modules.setdefault(each.__name__, each)
+    try:
+        importlib.import_module("onnx_ir")
+    finally:
+        for each in stand_ins:
+            each.step_aside()

@@ -19,7 +19,7 @@ from polygraphy.tools.base import Tool
 import polyfix
 from polyfix.extension.arguments import FixArgs, data_options
 from polyfix.extension.shapes import ShapeArgs
-from polyfix.process import orderly_exit
+from polyfix.process import import_onnx_ir, orderly_exit, paused_collector
 
 if TYPE_CHECKING:
     from polyfix.report import Report
@@ -76,6 +76,8 @@ def interruptible(command: Callable[[argparse.Namespace], int | None], args: arg
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with orderly_exit():
+            with paused_collector():
+                import_onnx_ir()
             return command(args)
     except KeyboardInterrupt:
         G_LOGGER.error("Interrupted.")

@@ -46,7 +46,7 @@ class Inference(Facts):
     ) -> None:
         inputs = {value: _of_input(value, (bounds or {}).get(value.name or "")) for value in model.graph.inputs}
         super().__init__(model, inputs, spans or {})
-        self.bounds_are_reached = all(each.is_reached for each in (bounds or {}).values())
+        self.bounds_are_reached = bool(bounds) and all(each.is_reached for each in (bounds or {}).values())
         self._standard = StandardInference(self.opsets)
 
     def learn(self, view: NodeView, visit: Callable[[ir.Graph], None] | None = None) -> None:

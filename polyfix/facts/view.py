@@ -23,7 +23,7 @@ class Facts(abc.ABC):
     def __init__(self, model: ir.Model, inputs: dict[ir.Value, Fact], spans: Mapping[str, tuple[float, float]]) -> None:
         self.model, self.opsets, self.spans = model, model.opset_imports, spans
         self.nested_trials = 0
-        self.bounds_are_reached = True  # whether all inputs can have their greatest shapes in one run
+        self.bounds_are_reached = False  # whether there is a profile, and one run can have all its greatest shapes
         self._known = inputs
         self.has_dynamic_inputs = any(fact.size is None for fact in inputs.values())
 

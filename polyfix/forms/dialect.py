@@ -98,8 +98,10 @@ class Dialect:
         """The limits that the node is over. With `on_profile`, only those whose forms see the profile are asked."""
         if (limits := self._by_operator.get(node.operator)) is None:
             limits = self._by_operator[node.operator] = [each for each in self.limits if each.covers(node.operator)]
-        found = []
+        found, types = [], {fact.dtype for fact in (*node.inputs, *node.outputs) if fact is not None} | {None}
         for limit in limits:
+            if limit.form.dtype not in types:
+                continue
             try:
                 answer = (limit.form.sees_profile or not on_profile) and limit.test(node)
             except Unknown:  # what cannot be proven to be over a limit is left to the compiler

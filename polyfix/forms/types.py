@@ -81,13 +81,13 @@ def cast_of_quantized_type(node: NodeView) -> bool:
     return any(fact is not None and fact.dtype in QUANTIZED_TYPES for fact in typed_tensors(node))
 
 
-@form(ANY)
+@form(ANY, dtype=_DOUBLE)
 def double_precision(node: NodeView) -> bool:
     """DOUBLE data."""
     return _has(node, _DOUBLE)
 
 
-@form(ANY)
+@form(ANY, dtype=_DOUBLE)
 def double_constant(node: NodeView) -> bool:
     """A DOUBLE constant beyond the range of FLOAT."""
     for fact in node.inputs:
@@ -101,13 +101,13 @@ def double_constant(node: NodeView) -> bool:
     return False
 
 
-@form(ANY)
+@form(ANY, dtype=_BFLOAT16)
 def bfloat16_tensor(node: NodeView) -> bool:
     """A tensor of BFLOAT16."""
     return _has(node, _BFLOAT16)
 
 
-@form(ANY)
+@form(ANY, dtype=_UINT8)
 def uint8_inside(node: NodeView) -> bool:
     """UINT8 anywhere but at the model's inputs and outputs."""
     if not _has(node, _UINT8) or node.operator in ("Shape", "Size"):
@@ -125,7 +125,7 @@ def uint8_cast(node: NodeView) -> bool:
     return _UINT8 in types and not types <= {_UINT8, T.FLOAT, T.FLOAT16, None}
 
 
-@form(ANY)
+@form(ANY, dtype=_INT8)
 def int8_constant(node: NodeView) -> bool:
     """An INT8 constant that is read by another node than DequantizeLinear."""
     if not _has(node, _INT8) or node.operator in ("CastLike", "Clip"):
@@ -147,7 +147,7 @@ def int8_clip(node: NodeView) -> bool:
     return node.operator == "Clip" and node[0].dtype is _INT8 and node.is_initializer(1)
 
 
-@form(ANY)
+@form(ANY, dtype=_INT64)
 def int64_constant(node: NodeView) -> str | None:
     """An INT64 constant beyond the range of INT32."""
     if indices := overflowing_inputs(node):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable
 
@@ -39,12 +40,12 @@ def at_largest(dim: Dim, facts: Facts) -> int:
 
 def excess_volume(fact: Fact | None, facts: Facts) -> int:
     """The number of its elements if that is known to pass the limit, and else 0."""
-    if fact is None or fact.shape is None or fact.largest_size <= MAX_VOLUME:
+    if fact is None or fact.shape is None:
         return 0
-    try:
-        volume = math.prod(at_largest(dim, facts) for dim in fact.shape)
-    except Unknown:
-        return 0
+    volume = fact.size or 0
+    if not volume and facts.bounds_are_reached and fact.largest_size > MAX_VOLUME:
+        with contextlib.suppress(Unknown):
+            volume = math.prod(at_largest(dim, facts) for dim in fact.shape)
     return volume if volume > MAX_VOLUME else 0
 
 

@@ -78,6 +78,8 @@ def call_pass(rule: Rule, work: Workspace, offered: Mapping[str, Any]) -> Iterab
 
 def call(rule: Rule, site: Site) -> Any:
     count, settings = _parameters(rule.function)
+    if count == 0 and not settings:  # as in the rules that every node meets
+        return rule.function(site)
     values = site.node.inputs if count is None else [*site.node.inputs, *[None] * count][:count]
     inputs = [None if value is None else Tensor(value, site) for value in values]
     return rule.function(site, *inputs, **{name: site.view.setting(name, usual) for name, usual in settings.items()})

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from command import FAST, sanitize, saved
+from command import FAST, sanitize, saved, shell
 from polygraphy.json import save_json
 
 import polyfix
@@ -195,3 +195,11 @@ def test_a_malformed_node_is_named(tmp_path):
     source = saved("(float[2] x) => (float[1,2] y) <float[1] a = {0}> { y = Unsqueeze(x, a) }", tmp_path / "m.onnx")
     done = sanitize(source, source, "--check", "none", "--no-verify")
     assert (done.status, "Cannot handle Unsqueeze 'y'" in done.text) == (1, True)
+
+
+def test_sympy_is_imported_only_for_a_formula_of_dimensions(tmp_path):
+    saved('(float[n] a, float["n + 1"] b) => (float[?] y) { y = Concat<axis=0>(a, b) }', tmp_path / "m.onnx")
+    command = "PYTHONPROFILEIMPORTTIME=1 polygraphy surgeon polyfix-sanitize m.onnx -o o.onnx --no-verify --check none"
+    plain, with_formula = shell(command, tmp_path), shell(f"{command} --dim n=3", tmp_path)
+    assert plain.returncode == 0 and "sympy.core" not in plain.stdout
+    assert "input 'b' is now [4]" in with_formula.stdout and "sympy.core" in with_formula.stdout

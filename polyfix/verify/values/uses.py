@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -66,13 +68,13 @@ class Uses:
 def uses_of(source: ir.Value, facts: Facts) -> Uses:
     """The walk tracks whether a value is still the input's own, only rearranged."""
     found, pending = Uses(), {source: True}
-    queue = list(pending)
+    queue, owners = list(pending), functools.cache(functools.partial(_owners, facts.model))
     for value in queue:
         dtype = facts[value].dtype
         found.types.add(dtype)
         is_in_body = value.is_graph_output() and value.graph is not facts.model.graph
         found.sets_size |= is_in_body and dtype == ir.DataType.BOOL  # the condition of a loop
-        for result in _handed_out(value, facts) if is_in_body else ():
+        for result in owners()[value.graph] if is_in_body else ():
             if result not in pending:
                 pending[result] = False
                 queue.append(result)
@@ -86,12 +88,14 @@ def uses_of(source: ir.Value, facts: Facts) -> Uses:
     return found
 
 
-def _handed_out(value: ir.Value, facts: Facts) -> Iterator[ir.Value]:
-    """Where the result of a body or a function goes."""
-    for node in (node for graph in graphs.all_graphs(facts.model) for node in graph):
-        function = facts.model.functions.get(node.op_identifier())
-        if value.graph in graphs.bodies(node) or (function is not None and value.graph is function.graph):
-            yield from node.outputs
+def _owners(model: ir.Model) -> dict[object, list[ir.Value]]:
+    """Where the results of each body and each function go."""
+    found: dict[object, list[ir.Value]] = defaultdict(list)
+    for node in (node for graph in graphs.all_graphs(model) for node in graph):
+        function = model.functions.get(node.op_identifier())
+        for graph in (*graphs.bodies(node), *([] if function is None else [function.graph])):
+            found[graph] += node.outputs
+    return found
 
 
 def _passed_on(node: ir.Node, place: int, facts: Facts) -> Iterator[ir.Value]:
