@@ -73,7 +73,7 @@ class Outcome(Word):
 
 @dataclass(frozen=True, slots=True)
 class Check:
-    """`name` is "checker", "original", "outputs", "int64", "double", "htp-fp16", "fp16", "compiler" or "plugins"."""
+    """`name` is a key of `wording.CHECK_TITLES`, such as "outputs" or "compiler"."""
 
     name: str
     outcome: Outcome

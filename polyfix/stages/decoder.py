@@ -141,6 +141,7 @@ def _caches_at(source: ir.Value, facts: Facts) -> Iterator[Cache]:
 
 
 def _grows(before: symbolic.Dim, after: symbolic.Dim) -> bool:
-    more = after - before
-    is_cancelled = isinstance(before, int) or isinstance(more, int) or set(before.atoms()).isdisjoint(more.atoms())
-    return is_cancelled and symbolic.bounds(more)[1] > 0
+    """Behind a Slice to a sliding window, the length is only some other formula of the cache's."""
+    if isinstance(before, int):
+        return symbolic.bounds(after)[1] > before
+    return after != before and symbolic.roots(before) <= symbolic.roots(after)

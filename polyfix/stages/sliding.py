@@ -43,16 +43,17 @@ def keep_length(work: Workspace, decoder: Decoder) -> None:
                 f"The shape of '{cache.present}' cannot be worked out for a cache of {decoder.slots} slots. If the "
                 "model's positions end earlier, lower --static-cache."
             )
-        if length != decoder.context:
+        if not decoder.slots <= length <= decoder.context:
+            way = "Give the step's input with --override-input-shapes."
             raise PolyfixError(
-                f"The cache '{cache.name}' of {decoder.slots} slots comes back with {length}, and a step of "
-                f"{decoder.tokens} should make that {decoder.context}. "
-                "Give the step's input with --override-input-shapes."
+                f"The cache '{cache.name}' of {decoder.slots} slots comes back with {length}, after a step of "
+                f"{decoder.tokens}. "
+                + (way if length > decoder.slots else "Lower --static-cache to its sliding window.")
             )
         kept, op = work.behind(present, "Identity"), Builder(work)
         declare(kept, Fact(work.facts[present].dtype, decoder.shapes[cache.name]))
         work.return_instead(present, kept)
-        last = op.Slice(op.tensor(present), starts=[decoder.tokens], ends=[decoder.context], axes=[cache.axis])
+        last = op.Slice(op.tensor(present), starts=[length - decoder.slots], ends=[length], axes=[cache.axis])
         op.replace(kept.producer(), [last])  # type: ignore[arg-type]
 
 

@@ -51,7 +51,7 @@ class Stepper:
             steps: list[Step] = []
             for length in range(past, decoder.slots + 1, decoder.tokens)[:number]:
                 steps.append(run(self._feed(given, caches, length), length, goes_on=bool(steps)))
-                caches = self._last(steps[-1].outputs, length + decoder.tokens)
+                caches = self._last(steps[-1].outputs, min(length + decoder.tokens, decoder.slots))
             return steps
 
         drawn = self._sampler.draw(self._sampler.plans()[0])
@@ -60,7 +60,7 @@ class Stepper:
         except PolyfixError:  # many exports cannot take an empty tensor
             first = steps_from(self._resized(drawn, 1), 1, _FIRST_STEPS)
         end = max(decoder.slots - (_LAST_STEPS - 1) * decoder.tokens, min(1, decoder.slots))
-        real = self._last(first[-1].outputs, first[-1].past + decoder.tokens)
+        real = self._last(first[-1].outputs, min(first[-1].past + decoder.tokens, decoder.slots))
         last = steps_from(self._resized(real, end), end, _LAST_STEPS) if first[-1].past < decoder.slots else []
         return [*(run(feed, self.length(feed)) for feed in given), *first, *last]
 

@@ -52,6 +52,11 @@ EXPORTS = {
         (DRIFT, "from = Unsqueeze(start, first)  to = Unsqueeze(end, first)  drift = Slice(table, from, to, first)"),
     ),
     "with inputs": WITH_INPUTS,
+    "window": changed(
+        ("float[batch,total,2] keys", "float[batch,kept,2] recent"),
+        ("int64 one", "int64[1] window = {-7}, int64[1] all = {9223372036854775807}, int64 one"),
+        ("weights = ", "recent = Slice(keys, window, all, last)  weights = "),
+    ),
 }
 
 
@@ -115,6 +120,7 @@ def test_the_given_data_is_for_the_original():
     [
         (changed((", float[batch,total,2] keys", "")), {}, "finds no cache"),
         (EXPORTS["table"], {"static_cache": 9}, "lower --static-cache"),
+        (EXPORTS["window"], {"static_cache": 9}, "its sliding window"),
         (BARE, {"static_cache": 0}, "from 2 on"),
         (BARE, {"input_shapes": {"input_ids": [1, 8]}}, "no room"),
         (changed(("input_ids, ", "input_ids, float[batch,frames,2] audio, ")), {}, r"'audio:\[1,N,2\]'"),

@@ -49,7 +49,7 @@ _ENTRIES = [
         when=lacks_operator,
         cause="The HTP does not have this operator.",
         error="Operators of type `...` are not supported by QNN EP.",
-        advice="Export the model without this operator, or leave this part to the CPU.",
+        advice="Export the model without this operator, or leave this part to the CPU (--split).",
     ),
     refuses(
         operators.missing_operator,
@@ -211,7 +211,7 @@ _ENTRIES = [
     refuses(
         sizes.size_from_data,
         name="computed-shape",
-        advice="Make the size a constant (--freeze-input), or leave this part to the CPU.",
+        advice="Make the size a constant (--freeze-input), or leave this part to the CPU (--split).",
     ),
     # Elementwise and random operators
     refuses(
