@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from polyfix.facts import Facts
@@ -16,12 +17,14 @@ from polyfix.report.wording import count, names
 from polyfix.verify import checker, noise, reach
 from polyfix.verify.child import ChildError
 from polyfix.verify.comparison import VerificationError
-from polyfix.verify.compiler import Verdict
 from polyfix.verify.original import Original
 from polyfix.verify.runs import Run, Runnable, Verifier
 from polyfix.verify.sameness import Bound
 
+Simulated = Sequence[tuple[Feed, Sequence[Any]]]  # the inputs and outputs of the head's runs on the simulator
+
 _HALF_ERROR = 0.02  # of an output's norm, where the head was computed in FP16
+_FEW_VALUES = 64  # some boxes' worth
 _SIZED_BY_FLOATS = ("Compress", "NonZero", "Unique")
 
 
@@ -45,7 +48,7 @@ class Chain:
         self._original, self._facts, self._tail = original, facts, tail
         self._outputs = [value.name or "" for value in facts.model.graph.outputs]
 
-    def check(self, fixed: Part, unfixed: Part, verdict: Verdict | None, report: Report) -> None:
+    def check(self, fixed: Part, unfixed: Part, simulated: Simulated, report: Report) -> None:
         """Adds the check to the report, and raises if it fails. The two parts given are versions of the head."""
         verifier, fault = self._original.verifier, checker.complaint(self._tail.model, self._tail.path)
         if verifier is None and not fault:
@@ -55,7 +58,7 @@ class Chain:
         try:
             if verifier and not fault:
                 return report.checks.append(
-                    Check("chain", Outcome.PASSED, self._compare(verifier, fixed, unfixed, verdict))
+                    Check("chain", Outcome.PASSED, self._compare(verifier, fixed, unfixed, simulated))
                 )
         except (ChildError, _Differs) as error:
             fault = str(error)
@@ -64,7 +67,7 @@ class Chain:
             f"The two parts do not give the original's outputs: {fault}.\nNothing was written.", report
         )
 
-    def _compare(self, verifier: Verifier, fixed: Part, unfixed: Part, verdict: Verdict | None) -> str:
+    def _compare(self, verifier: Verifier, fixed: Part, unfixed: Part, simulated: Simulated) -> str:
         runs, feeds = verifier.runs, [run.feed for run in verifier.runs]
         exact = dict(zip(self._outputs, verifier.bounds([0] * len(self._outputs)), strict=True))
         smooth = self._smooth_bounds()
@@ -76,19 +79,28 @@ class Chain:
             self._hold(verifier, runs, unfixed.run(verifier, feeds), exact)
             self._hold(verifier, runs, heads, smooth)
             detail += f" That is without the first part's fixes, whose rounding shows in the result: {rounded}."
-        simulated = [
-            (run, fixed.by_name(outputs))
-            for feed, outputs in (verdict.runs if verdict else ())
-            for run in verifier.on([feeds[0] | feed])
-        ]
-        if simulated and smooth:
+        # The original and the tail get the inputs as they are. Only the simulator rounds them, as a device would.
+        pairs = [(run, fixed.by_name(outputs)) for feed, outputs in simulated for run in verifier.on([feeds[0] | feed])]
+        if pairs:
             try:
-                error = self._hold(verifier, [run for run, _ in simulated], [head for _, head in simulated], smooth)
+                detail += self._behind_simulator(verifier, [run for run, _ in pairs], [head for _, head in pairs])
             except _Differs as fault:
                 raise _Differs(f"behind the simulator, {fault}. The CPU's part amplifies FP16's rounding") from None
-            detail += f" Behind the simulator, the relative error is {error:.1e}."
-        if simulated and (rest := [v.name for v in self._tail.model.graph.outputs if v.name not in smooth]):
-            detail += f" For {names(rest)}, the simulator is held only to the tensors between the parts,"
+        return detail
+
+    def _behind_simulator(self, verifier: Verifier, runs: Sequence[Run], heads: Sequence[Feed]) -> str:
+        """FP16 may keep or drop a box at a threshold, so a selection is held only to about the original's amount."""
+        smooth, detail = self._smooth_bounds(), ""
+        if smooth:
+            detail += f" Behind the simulator, the relative error is {self._hold(verifier, runs, heads, smooth):.1e}."
+        if rest := [port.name or "" for port in self._tail.model.graph.outputs if port.name not in smooth]:
+            tails = self._tail.run(verifier, [run.feed | head for run, head in zip(runs, heads, strict=True)])
+            for name in rest:
+                wanted = sum(_amount(run.outputs[self._outputs.index(name)]) for run in runs)
+                found = sum(_amount(tail[name]) for tail in tails)
+                if max(wanted, found) > 2 * min(wanted, found) + _FEW_VALUES:
+                    raise _Differs(f"the output '{name}' has {found:,} values other than 0, in place of {wanted:,}")
+            detail += f" Behind the simulator, {names(rest)} got only a rough count,"
             detail += " since FP16 can decide a near tie otherwise."
         return detail
 
@@ -117,6 +129,11 @@ class Chain:
                     raise _Differs(f"for the output '{name}', {each.fault}")
                 worst = max(worst, each.error)
         return worst
+
+
+def _amount(output: Any) -> int:
+    """Padding does not count."""
+    return sum(map(_amount, output)) if isinstance(output, list) else int(np.count_nonzero(output))
 
 
 class _Differs(Exception):

@@ -11,7 +11,7 @@ from polyfix.facts import Facts
 from polyfix.facts.fact import declare
 from polyfix.ir import cuts, graphs
 from polyfix.ir.provenance import origin
-from polyfix.ir.traits import INTEGER_LAYERS, LAYERS, PICKING, QUANTIZING_OPERATORS, RANDOM_OPERATORS
+from polyfix.ir.traits import COMPARISONS, INTEGER_LAYERS, LAYERS, PICKING, QUANTIZING_OPERATORS, RANDOM_OPERATORS
 from polyfix.report import Blocker
 from polyfix.verify import reach
 
@@ -32,6 +32,7 @@ class Partition:
         varying, behind = self._with_later([*readers, *random, *self.refused]), self._with_later(self.refused)
         free = varying - self._with_earlier(filter(self.is_layer, varying - behind))
         tail = behind | self._with_later(filter(self._is_decision, free & self._with_earlier(behind)))
+        tail |= self._with_later(node for each in tail for node in self._between_operands(each) & free)
         inside = set(graphs.walk(tail))
         for node in reversed(self._nodes):
             if node in free and self._only_serves(node, inside):
@@ -118,6 +119,21 @@ class Partition:
 
     def _is_decision(self, node: ir.Node) -> bool:
         return node.op_type not in QUANTIZING_OPERATORS and reach.is_step(node, self._facts)
+
+    def _between_operands(self, node: ir.Node) -> set[ir.Node]:
+        """For a comparison of two floats with one source, the nodes that only one of them has gone through.
+
+        `scores == max_pool(scores)` holds nowhere if one side was rounded to FP16 and the other was not.
+        """
+        if node.op_type not in COMPARISONS or not self._is_decision(node):
+            return set()
+        operands = [value for value in node.inputs if value is not None]
+        paths = [self._with_earlier(filter(None, [value.producer()])) for value in operands]
+        first, second = (
+            {each for each in (value, *(x for n in path for x in graphs.free_values(n))) if each.is_graph_input()}
+            for value, path in zip(operands, paths, strict=True)
+        )
+        return paths[0] ^ paths[1] if first & second else set()
 
     def _only_serves(self, node: ir.Node, tail: set[ir.Node]) -> bool:
         """Whether the tail alone reads the node's results, and they are no floats or only a choice of its input."""

@@ -116,7 +116,9 @@ class SplitJob(Job):
                     tail = _tail_for(partition, work)
                     tails.append(files.enter_context(Draft(tail, self._tail_path)))
                     chain = Chain(self._original, self._tidied.work.facts, Part(tail, tails[0].path))
-                    chain.check(Part(work.model, path), Part(model, head.path), job.verdict, report)
+                    runs = zip(job.feeds, job.verdict.runs if job.verdict else (), strict=False)
+                    simulated = [(feed, outputs) for feed, (_, outputs) in runs]
+                    chain.check(Part(work.model, path), Part(model, head.path), simulated, report)
                     self._original.runtime.stop()
 
             job.last_check = last_check

@@ -86,6 +86,20 @@ def test_a_tail_that_amplifies_the_simulators_rounding_writes_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_both_sides_of_a_comparison_are_rounded_alike(tmp_path):
+    text = """(float[1,1,16,16] x) => (int64[4,N] at, float[1,1,16,16] t) { t = Tanh(x)
+        p = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(x)  e = Equal(x, p)  at = NonZero(e) }"""
+    assert split(text, tmp_path).ok
+    assert operators(tmp_path / "m.cpu.onnx") == ["MaxPool", "Equal", "NonZero"]
+
+
+def test_a_selection_that_fp16_empties_writes_nothing(tmp_path):
+    text = """(float[512] x) => (int64[1,N] at) <float big = {2048}>
+        { s = Add(x, big)  g = Greater(s, big)  at = NonZero(g) }"""
+    with pytest.raises(polyfix.PolyfixError, match="'at' has 0 values other than 0"):
+        split(text, tmp_path, check="build", value_ranges={"x": (-0.4, 0.4)})
+
+
 def test_layers_on_the_cpu_are_counted(tmp_path):
     text = f"""(float[1,4] x) => (float[1,4] y) <{WEIGHTS}>
         {{ m = MatMul(x, w)  t = Tanh(m)  a = Acos(t)  y = MatMul(a, w) }}"""
