@@ -20,11 +20,13 @@ def read_input_list(
     path: Path, lines: Sequence[str], inputs: Mapping[str, ir.Value]
 ) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
     """Each line has `NAME:=FILE` for each input, or only the files, in the order of the model's inputs."""
-    for number, line in enumerate(map(str.strip, lines), 1):
-        if line and not line.startswith(_OUTPUT_LINES):
-            where = f"line {number} of '{path}'"
-            files = _files(line, list(inputs), where)
-            yield where, {name: read_raw(_located(file, path, where), inputs[name]) for name, file in files.items()}
+    numbered = enumerate(map(str.strip, lines), 1)
+    if not (runs := [(number, line) for number, line in numbered if line and not line.startswith(_OUTPUT_LINES)]):
+        raise PolyfixError(f"The input list '{path}' is empty.")
+    for number, line in runs:
+        where = f"line {number} of '{path}'"
+        files = _files(line, list(inputs), where)
+        yield where, {name: read_raw(_located(file, path, where), inputs[name]) for name, file in files.items()}
 
 
 def _converted(name: str) -> str:

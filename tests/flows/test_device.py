@@ -62,6 +62,13 @@ def test_what_cannot_be_saved_is_named():
         assert done.status == 1 and message in done.text
 
 
+def test_an_empty_input_list_does_not_pass():
+    polygraphy(*SAVE)
+    Path("device/input_list.txt").write_text("\n")
+    done = polygraphy(*BACK, "device/onnxrt")
+    assert done.status == 1 and "is empty" in done.text
+
+
 def test_fp16_data_that_was_read_as_fp32_is_named():
     halves = X.astype(np.float16).ravel()
     for got in (halves.view(np.float32), np.pad(halves, (0, 6)).view(np.float32).reshape(2, 3)):

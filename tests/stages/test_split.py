@@ -95,7 +95,7 @@ def test_both_sides_of_a_comparison_are_rounded_alike(tmp_path):
 
 def test_a_selection_that_fp16_empties_writes_nothing(tmp_path):
     text = """(float[512] x) => (int64[1,N] at) <float big = {2048}>
-        { s = Add(x, big)  g = Greater(s, big)  at = NonZero(g) }"""
+        { s = Add(x, big)  g = Less(s, big)  at = NonZero(g) }"""
     with pytest.raises(polyfix.PolyfixError, match="'at' has 0 values other than 0"):
         split(text, tmp_path, check="build", value_ranges={"x": (-0.4, 0.4)})
 
