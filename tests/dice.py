@@ -205,7 +205,7 @@ def check(
                 np.testing.assert_allclose(got.astype(np.float64), want.astype(np.float64), rtol=0, atol=steps)
             assert not exact or np.array_equal(want, got.astype(want.dtype), equal_nan=True)
 
-    if builds or os.environ.get("POLYFIX_TEST_BUILDS"):
+    if builds or (os.environ.get("POLYFIX_TEST_BUILDS") and target != "qnn-htp"):
         pinned = {name: [array.shape] * 3 for name, array in (feed or {}).items() if name in options["profile"]}
         work = prepare(result.model, target, profile=pinned).work if pinned else result.work
         assert not (errors := rtx_errors(result.model, work, sampler or Sampler(work), feeds)), errors

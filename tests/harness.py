@@ -27,7 +27,7 @@ from polyfix.targets.tensorrt.engine import describe
 from polyfix.targets.tensorrt.libraries import TENSORRT_WORKER
 from polyfix.targets.tensorrt.plugins import Registry
 from polyfix.verify import checker, compiler
-from polyfix.verify.child import Child, ChildCrash
+from polyfix.verify.child import Child, ChildCrash, ChildError
 from polyfix.verify.runs import Runnable
 from polyfix.verify.sameness import Bound, agreement, difference
 from polyfix.verify.samples import Sampler
@@ -199,8 +199,8 @@ def htp_errors(proto, original, feeds):
             if refusals := _htp().call("compile_model", str(path)):
                 return refusals
             pairs = [(expected(feed), _htp().call("run", ports.adapt(feed))) for feed in map(as_half, feeds)]
-        except ChildCrash as crash:
-            return [crash]
+        except ChildError as error:
+            return [error]
     bound = Bound(half=MAX_ERROR)
     return [fault for pair in pairs for both in zip(*pair, strict=True) if (fault := agreement(*both, bound).fault)]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -197,9 +197,14 @@ class Builder:
             item.name = None
         return graph
 
-    def inline(self, graph: ir.Graph, *inputs: Tensor) -> list[Tensor]:
-        """A copy of a body's nodes here, on these inputs. Gives the body's outputs."""
-        weights = {value: graphs.copy_value(value) for value in graph.initializers.values()}
+    def inline(
+        self, graph: ir.Graph, *inputs: Tensor, instead: Mapping[ir.Value, ir.Value] | None = None
+    ) -> list[Tensor]:
+        """A copy of a body's nodes here, on these inputs. Gives the body's outputs.
+
+        `instead` maps values of the graphs around the body to those that the copy is to read.
+        """
+        weights = {value: graphs.copy_value(value) for value in graph.initializers.values()} | dict(instead or {})
         copier = graphs.Copier(weights | {formal: x.value for formal, x in zip(graph.inputs, inputs, strict=True)})
         for node in graph:
             self.add(copier.node(node))

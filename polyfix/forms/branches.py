@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from polyfix.facts import Fact, NodeView, symbolic
+import onnx_ir as ir
+
+from polyfix.facts import Fact, Facts, NodeView, symbolic
 from polyfix.facts.control_flow import branches, decided
 from polyfix.facts.origins import how_to_settle
 from polyfix.forms.form import Finding, form
@@ -67,3 +69,15 @@ def if_branch_shapes(node: NodeView) -> Finding | None:
 def branches_partly_share_shape(node: NodeView) -> bool:
     """An If whose branches give outputs that share one dynamic dimension and differ in another."""
     return decided(node[0]) is None and bool(partly_shared_outputs(node))
+
+
+def outer_constants(body: ir.Graph, facts: Facts) -> list[ir.Value]:
+    """The constants of the graphs around a body that its nodes read."""
+    read = dict.fromkeys(x for node in body for x in node.inputs if x is not None and x.graph is not body)
+    return [value for value in read if facts[value].is_constant]
+
+
+@form("If")
+def branch_reads_outer_constant(node: NodeView) -> bool:
+    """An If whose branch reads a constant that is stored outside it."""
+    return any(outer_constants(body, node.facts) for body in branches(node.node))

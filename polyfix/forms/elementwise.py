@@ -11,7 +11,10 @@ from polyfix.facts.ranges import range_of
 from polyfix.forms.form import form
 from polyfix.forms.indexing import can_be_negative
 from polyfix.forms.types import INTEGERS
-from polyfix.ir.traits import DEQUANTIZING
+from polyfix.ir.traits import DEQUANTIZING, ELEMENTWISE
+
+_MAX_CHAIN = 32
+LEAST_EXPONENT = -87  # its Exp is about the smallest normal FLOAT
 
 
 @form("Mod")
@@ -23,7 +26,7 @@ def floored_float_mod(node: NodeView) -> bool:
 @form("Mod")
 def truncated_float_mod(node: NodeView) -> bool:
     """Mod of floats with `fmod=1`."""
-    return bool(node.attr("fmod")) and node[0].dtype not in (None, *INTEGERS)
+    return bool(node.attr("fmod")) and (dtype := node[0].dtype) is not None and dtype.is_floating_point()
 
 
 @form("Max", "Mean", "Min", "Sum")
@@ -50,8 +53,10 @@ def nan_guard(node: NodeView) -> bool:
 
 @form("Cast")
 def cast_of_sign_or_byte(node: NodeView) -> bool:
-    """A Cast to BOOL of an integer that can be negative, or from UINT8 to a float."""
+    """A Cast to BOOL of an integer that can be negative or of FLOAT16, or from UINT8 to a float."""
     if node.outputs[0].dtype == ir.DataType.BOOL:
+        if node[0].dtype == ir.DataType.FLOAT16:
+            return True
         return node[0].dtype in INTEGERS and can_be_negative(node, 0)
     return node[0].dtype == ir.DataType.UINT8 and node.outputs[0].dtype in (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 
@@ -67,3 +72,40 @@ def computed_bound(node: NodeView) -> bool:
     """Clip with a bound that is not a constant."""
     sources = ((fact, node.producer(at, *DEQUANTIZING)) for at, fact in enumerate(node.inputs) if at and fact)
     return not all((source[0] if source else fact).is_constant for fact, source in sources)
+
+
+@form("Cast")
+def cast_to_byte(node: NodeView) -> bool:
+    """A Cast to UINT8 of an integer that may not fit."""
+    if node[0].dtype not in INTEGERS or node.outputs[0].dtype != ir.DataType.UINT8:
+        return False
+    values = range_of(node.node.inputs[0], node.facts)  # type: ignore[arg-type]
+    return values.lo < 0 or values.hi > 255
+
+
+@form("Cast")
+def cast_of_truncated(node: NodeView) -> bool:
+    """A Cast of an integer that has just been cast from a float, as in `x.long().float()`."""
+    first, result = node.producer(0, "Cast"), node.outputs[0].dtype
+    if first is None or first[0].dtype is None or result is None or node[0].dtype not in INTEGERS:
+        return False
+    return first[0].dtype.is_floating_point() and (result == ir.DataType.INT64 or not result.is_integer())
+
+
+@form("Cast")
+def cast_of_transposed(node: NodeView) -> bool:
+    """A Cast to INT64 behind a Transpose, with at most elementwise operators between."""
+    if node.outputs[0].dtype != ir.DataType.INT64:
+        return False
+    chain = [node]
+    for step in chain:
+        producers = (step.producer(at, "Transpose", *ELEMENTWISE) for at in range(len(step.inputs)))
+        chain += [each for each in producers if each and len(chain) < _MAX_CHAIN]
+    return any(step.operator == "Transpose" and step[0].dtype != ir.DataType.INT64 for step in chain)
+
+
+@form("Exp", "Softplus")
+def exp_underflows(node: NodeView) -> bool:
+    """Exp or Softplus of floats that can be below -87."""
+    x = node.input_value(0)
+    return x is not None and node.producer(0, *DEQUANTIZING) is None and range_of(x, node.facts).lo < LEAST_EXPONENT

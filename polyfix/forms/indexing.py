@@ -162,3 +162,9 @@ def cut_and_copy(node: NodeView) -> bool:
 def pad_form(node: NodeView) -> bool:
     """Pad with `axes`, with negative pads, or in the mode `wrap`."""
     return node.input("axes") is not None or node.attr("mode") == "wrap" or min(node.ints("pads") or [0]) < 0
+
+
+@form("Slice")
+def strided_integer_slice(node: NodeView) -> bool:
+    """Slice of integers with a step above 1."""
+    return node[0].dtype in INTEGERS and max(node.ints("steps") or [1]) > 1

@@ -90,6 +90,20 @@ def loop_sizes_vary(node: NodeView) -> str | None:
     return None if inner is None else f"The size of '{graphs.label(inner)}' ({inner.op_type}) varies."
 
 
+def results_of_other_loops(node: NodeView) -> list[ir.Value]:
+    """The outputs of earlier loops that this loop's body reads from outside."""
+    inner = list(graphs.walk(node.attr("body")))
+    read = dict.fromkeys(value for each in inner for value in each.inputs if value is not None)
+    made = {value: source for value in read if (source := value.producer()) is not None}
+    return [value for value, source in made.items() if source.op_type in ("Loop", "Scan") and source not in inner]
+
+
+@form("Loop", "Scan")
+def reads_other_loop(node: NodeView) -> bool:
+    """A loop whose body reads the output of an earlier loop."""
+    return any(node.facts[value].container is None for value in results_of_other_loops(node))
+
+
 @form("If", "Loop")
 def body_with_sequence(node: NodeView) -> bool:
     """A body that returns a sequence or an optional, or a Loop that reads one."""

@@ -112,3 +112,16 @@ def second_cumsum(node: NodeView) -> bool:
     """A second CumSum of one tensor, along another axis or in another mode."""
     is_special, axis = cumsum_settings(node)
     return any(is_special or cumsum_settings(twin) < (False, axis) for twin in cumsum_twins(node))
+
+
+@form("TopK")
+def int64_top_k_of_inner_axis(node: NodeView) -> bool:
+    """TopK of INT64 along another axis than the last."""
+    return node[0].dtype == ir.DataType.INT64 and normal_axis(node.attr("axis"), node[0].rank) < node[0].rank - 1
+
+
+@form("TopK")
+def top_k_of_ties(node: NodeView) -> bool:
+    """The indices of a TopK of whole numbers, among which equal ones are common."""
+    x = node.input_value(0)
+    return x is not None and node.uses_output(1) and range_of(x, node.facts).whole

@@ -7,8 +7,7 @@ import onnx_ir as ir
 from polyfix import shell
 from polyfix.facts import NodeView, symbolic
 from polyfix.forms.form import ANY, Finding, form
-from polyfix.forms.types import INTEGERS
-from polyfix.ir.traits import POINTWISE
+from polyfix.ir.traits import ELEMENTWISE, POINTWISE, REDUCTIONS, RESHAPING
 
 MAX_RANK = 5
 MOST_AXES = 8  # that any target has
@@ -17,7 +16,9 @@ _OTHERS_AT_FOUR = """
     And ArgMax ArgMin Cast CumSum Gather LayerNormalization LogSoftmax LpNormalization Max Min Neg Not Or
     RMSNormalization ReduceL2 ReduceMax ReduceMin TopK Xor
 """
-_ARITHMETIC = ("Add", "Div", "Mul", "ReduceSum", "Sub")
+_AT_FOUR_ON_INTEGERS = (
+    ELEMENTWISE - RESHAPING | REDUCTIONS | {"Concat", "Expand", "Slice", "Split", "Tile", "Transpose"}
+)
 _AT_MOST_FOUR = {*POINTWISE, *_OTHERS_AT_FOUR.split()} - _POINTWISE_AT_FIVE
 
 
@@ -79,12 +80,18 @@ def rank_too_high(node: NodeView) -> bool:
     return False
 
 
+def most_axes(node: NodeView) -> int:
+    """How many axes the node may work on without having the form `rank-above-five`."""
+    types = {fact.dtype for fact in (*node.inputs, *node.outputs) if fact and len(fact.shape or ()) >= MAX_RANK}
+    on_integers = ir.DataType.INT64 in types or (ir.DataType.INT32 in types and node.operator in _AT_FOUR_ON_INTEGERS)
+    return MAX_RANK - (on_integers or node.operator in _AT_MOST_FOUR)
+
+
 @form(ANY)
 def rank_above_five(node: NodeView) -> str | None:
-    """A tensor of more than 5 axes, or of more than 4 at some operators and in integer arithmetic."""
+    """A tensor of more than 5 axes, or of more than 4 at some operators and on integers."""
     rank = max(len(fact.shape or ()) for fact in (*node.inputs, *node.outputs) if fact is not None)
-    at_most_four = node.operator in _AT_MOST_FOUR or (node.operator in _ARITHMETIC and node[0].dtype in INTEGERS)
-    return f"It works on {rank} axes." if rank > MAX_RANK - at_most_four else None
+    return f"It works on {rank} axes." if rank >= MAX_RANK and rank > most_axes(node) else None
 
 
 @form(ANY)

@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from polyfix.facts import Fact, NodeView
+from polyfix.facts.control_flow import behind_identities
 from polyfix.forms.form import ANY, Finding, form
 from polyfix.ir.traits import INTEGER_LAYERS, QUANTIZING_OPERATORS
 
@@ -179,6 +180,15 @@ def integer_mod(node: NodeView) -> bool:
 def int64_data(node: NodeView) -> bool:
     """INT64 data for this operator."""
     return node[0].dtype == T.INT64
+
+
+@form("Cast", "Gather", "If")
+def int64_output(node: NodeView) -> bool:
+    """An INT64 output of the model that comes straight from a Gather, an If or a Cast of a float or a boolean."""
+    if node.operator == "Cast" and node[0].dtype in INTEGERS:
+        return False
+    results = [value for value in node.node.outputs if node.facts[value].dtype is _INT64]
+    return bool(results) and any(behind_identities(port) in results for port in node.facts.model.graph.outputs)
 
 
 @form(ANY)

@@ -41,7 +41,7 @@ NODE_RULES = (
     *("blend-finite-where", "where-to-arithmetic", "remove-nan-guard"),
     # A cheap or exact special case goes ahead of the general rule.
     *("low-bits-by-mod", "modular-product-in-parts", "fuse-norm", "transpose-by-gather", "count-range-in-integers"),
-    *("cumsum-of-transposed", "decompose-layer-norm"),
+    *("cumsum-of-transposed", "top-k-by-counting", "decompose-layer-norm"),
     *("drop-pool-indices", "shrink-pool-window", "ceil-mode-as-pads", "explicit-pads"),
     *("omit-grid-sample-mode", "resize-int64-as-int32"),
     *("make-initializer", "compute-size-on-device", "compute-in-float", "clamp-open-bounds", "move-as-float"),
@@ -67,6 +67,7 @@ NODE_RULES = (
 SWEEPING_PASS = "remove-dead-nodes"
 # Once no rule changes anything. If one of these does, the rules go again.
 SETTLED_PASSES = (
+    "boolean-ports-to-float",
     "widen-integers",
     "pad-varying-sizes",
     "widen-small-floats",
@@ -85,6 +86,7 @@ LAST_RESORTS = (
         *("pad-codes-in-float", "assume-short-integer-sum", "count-iterations-first", "unroll-loop"),
         *("scatter-nd-by-totals", "scatter-elements-by-totals"),
     ),
+    ("loop-as-scan", "run-both-branches"),
     ("nms-plugin", "unique-plugin", "top-k-plugin", "scatter-plugin"),
 )
 # These change no computation.

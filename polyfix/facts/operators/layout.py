@@ -205,6 +205,8 @@ def _slice_axis(dim: Dim, start: Dim, end: Dim, step: Dim) -> tuple[Dim | None, 
 
     if step > 0:
         first = position(start, 0, dim)
+        if isinstance(start, int) and -(2**62) < start < 0 and position(end, 0, dim) == dim:  # x[-n:]
+            return first, symbolic.ceil_divide(minimum(dim, -start), step)
         return first, symbolic.ceil_divide(maximum(position(end, 0, dim) - first, 0), step)
     first = position(start, 0, dim - 1)
     return first, symbolic.ceil_divide(maximum(first - position(end, -1, dim - 1), 0), -step)

@@ -1,4 +1,4 @@
-"""Convolution, pooling and resizing, whose sizes ONNX's own inference gives only for static inputs."""
+"""Convolution, pooling, resizing and the DFT, whose sizes ONNX's own inference gives only for static inputs."""
 
 from __future__ import annotations
 
@@ -29,8 +29,9 @@ def _windows(view: NodeView, sizes: Sequence[Dim], kernel: Sequence[Dim]) -> lis
         padding = 0 if auto_pad == "VALID" else pads[axis] + pads[axis + count]
         room = size + padding - (kernel[axis] - 1) * dilations[axis] - 1
         whole = symbolic.floor_divide(room, stride) + 1
-        if view.attr("ceil_mode"):  # whether a last, partial window counts has changed between versions
-            result.append(symbolic.either(whole, symbolic.ceil_divide(room, stride) + 1))
+        if view.attr("ceil_mode"):  # a last window that would start past the input does not count
+            starts = symbolic.ceil_divide(size + (0 if auto_pad == "VALID" else pads[axis]), stride)
+            result.append(symbolic.minimum(symbolic.ceil_divide(room, stride) + 1, starts))
         elif view.operator != "Conv" and stride > 1:  # an oversized pooling window rounds toward zero
             result.append(symbolic.divide(room, stride) + 1)
         else:
@@ -93,3 +94,13 @@ def _scaled(dim: Dim, scale: float | None) -> Dim:
         return symbolic.floor_divide(dim * numerator, denominator)
     ends = [math.floor(size) for end in bounds(dim) for size in (end * scale, np.float32(end) * np.float32(scale))]
     return unknown_dim(min(ends), max(ends))
+
+
+@infers("DFT")
+def dft(view: NodeView) -> Fact:
+    x, dims = view[0], list(view[0].dims)
+    (axis,) = view.ints("axis") or [-2]
+    onesided, inverse = view.attr("onesided"), view.attr("inverse")
+    (length,) = view.formulas("dft_length") or [2 * (dims[axis] - 1) if onesided and inverse else dims[axis]]
+    dims[axis] = symbolic.floor_divide(length, 2) + 1 if onesided and not inverse else length
+    return Fact(x.dtype, as_dims([*dims[:-1], 1 if onesided and inverse else 2]))

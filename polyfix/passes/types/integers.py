@@ -17,7 +17,8 @@ from polyfix.forms.types import (
     missing_type,
     uint8_inside,
 )
-from polyfix.ir.traits import CASTS, TYPE_BLIND
+from polyfix.ir import graphs
+from polyfix.ir.traits import CASTS, QUANTIZING_OPERATORS, TYPE_BLIND
 from polyfix.passes.types.groups import Group, carry, holds_containers, linked_groups
 from polyfix.rules.support.blocks import integer_ends, wrapped
 
@@ -53,6 +54,7 @@ def widen_integers(work: Workspace) -> Iterator[Change | NeedsOpset]:
     for dtype in sorted(_CARRIERS.keys() & work.facts.types()):
         if _CARRIERS[dtype] in work.target.absent_types:
             continue
+        _copy_shared_zero_points(work, dtype)
         chosen = [group for group in linked_groups(work, dtype) if _needs_widening(work, group)]
         if chosen and work.opset < 10:
             yield NeedsOpset("Mod", 10)
@@ -63,6 +65,16 @@ def widen_integers(work: Workspace) -> Iterator[Change | NeedsOpset]:
                 mend = functools.partial(_mend, dtype=dtype, carrier=carrier)
                 yield from carry(work, group, carrier, mend, keep_ports=keep)
             work.learn()
+
+
+def _copy_shared_zero_points(work: Workspace, dtype: ir.DataType) -> None:
+    """A constant that is both a zero point and a plain number would tie the arithmetic to the quantization."""
+    for node in graphs.walk(work.model.graph):
+        zero = node.inputs[2] if graphs.operator(node) in QUANTIZING_OPERATORS and len(node.inputs) > 2 else None
+        if zero is None or work.facts[zero].dtype != dtype or (array := work.facts[zero].value) is None:
+            continue
+        if any(graphs.operator(user) in _WRAPPING | _SELECTING for user in zero.consumers()):
+            node.replace_input_with(2, work.adopt(ir.Value(const_value=ir.Tensor(array))))
 
 
 def _needs_widening(work: Workspace, group: Group) -> bool:

@@ -66,7 +66,9 @@ def comparison_to_arithmetic(op: Site, a: Tensor, b: Tensor) -> Tensor | None:
         return None
     op.require(a.dtype != ir.DataType.UINT64 or operator == "Equal", "UINT64 has no signed type that holds it")
     if a.dtype.is_floating_point():
-        op.require(a.value is not b.value, "it tests for NaN, which arithmetic cannot detect")
+        if a.value is b.value and operator in ("Greater", "Less"):
+            return as_bool(op, op.Expand(op.const(0.0), op.Shape(a)))
+        op.require(a.value is not b.value or bounds(a).proven, "it tests for NaN, which arithmetic cannot detect")
         _expect_no_nan(op, a, b)
     a, b = masks(op, a, b) if a.dtype == BOOL else (widen(op, a), widen(op, b))
     if operator == "Equal":
@@ -134,7 +136,7 @@ def logic_to_arithmetic(op: Site, *conditions: Tensor) -> Tensor | None:
     return as_bool(op, a * b if operator == "And" else op.Max(a, b) if operator == "Or" else op.Abs(a - b))
 
 
-@rule(*_MOVES, "Shape", "Size", cures=boolean_tensor)
+@rule(*_MOVES, "NonZero", "Shape", "Size", cures=boolean_tensor)
 def move_mask(op: Site, *inputs: Tensor | None) -> list[Tensor] | None:
     """Applies an operator that moves, selects or measures booleans to their masks.
 

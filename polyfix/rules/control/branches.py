@@ -13,13 +13,16 @@ from polyfix.facts.control_flow import branches, decided
 from polyfix.facts.origins import origins
 from polyfix.forms.branches import (
     branch_facts,
+    branch_reads_outer_constant,
     branches_partly_share_shape,
     if_branch_ranks,
     if_branch_shapes,
+    outer_constants,
     partly_shared_outputs,
     ranks_differ,
     sizes_differ,
 )
+from polyfix.forms.types import boolean_tensor
 from polyfix.ir import graphs
 from polyfix.ir.traits import POINTWISE, QUANTIZING_OPERATORS, REDUCTIONS, RESHAPING
 
@@ -153,7 +156,7 @@ def pad_branches(op: Site, condition: Tensor) -> list[Tensor]:
     pairs, found = branch_facts(op.view), origins(condition.value, op.facts)
     op.require(not any(ranks_differ(a, b) for a, b in pairs), "the ranks differ")
     op.require(not found.switches and not found.on_data, "the output's size would depend on an input's values")
-    op.require(all(a.dtype and a.dtype.is_floating_point() for a, b in pairs if sizes_differ(a, b)), "Pad needs floats")
+    op.require(not op.target.has_limit(boolean_tensor), "it would keep the If's boolean")
     sizes = [op.dims(list(map(symbolic.maximum, a.dims, b.dims))) if sizes_differ(a, b) else None for a, b in pairs]
 
     def padded(body: ir.Graph) -> list[Tensor]:
@@ -168,7 +171,8 @@ def pad_branches(op: Site, condition: Tensor) -> list[Tensor]:
 
 
 def _padded(op: Site, x: Tensor, size: Tensor) -> Tensor:
-    return op.Pad(x, pads=op.Concat([0] * x.rank, size - op.Shape(x), axis=0))
+    numbers = x.cast(ir.DataType.INT32) if x.dtype == ir.DataType.BOOL or x.dtype.bitwidth == 8 else x
+    return op.Pad(numbers, pads=op.Concat([0] * x.rank, size - op.Shape(x), axis=0)).cast(x.dtype)
 
 
 def _cropped(op: Site, x: Tensor, condition: Tensor, a: Sequence[Dim], b: Sequence[Dim]) -> Tensor:
@@ -193,3 +197,15 @@ def return_branches_flat(op: Site, condition: Tensor) -> list[Tensor]:
         dims = [m if m == n else op.Where(is_then, op.dims([m]), op.dims([n])) for m, n in both]
         results[at] = op.Reshape(results[at], dims, allowzero=1)
     return results
+
+
+@rule("If", cures=branch_reads_outer_constant)
+def copy_constants_into_branches(op: Site, condition: Tensor) -> list[Tensor]:
+    """Gives each branch its own copy of the constants that it reads."""
+
+    def self_contained(body: ir.Graph) -> list[Tensor]:
+        copies = {x: op.Constant(value=op.tensor(x).constant).value for x in outer_constants(body, op.facts)}
+        return op.inline(body, instead=copies)
+
+    then, otherwise = (op.graph(functools.partial(self_contained, body)) for body in branches(op.node))
+    return op.If(condition, then_branch=then, else_branch=otherwise, outputs=len(op.outputs))

@@ -19,6 +19,8 @@ from polyfix.forms.loops import (
     loop_condition_absent,
     loop_counter_absent,
     loop_sizes_vary,
+    reads_other_loop,
+    results_of_other_loops,
     scalar_loop_counter,
     scan_negative_axis,
     scan_output_after_exit,
@@ -198,3 +200,13 @@ def count_scan_axes_from_front(op: Site, *xs: Tensor, num_scan_inputs: int) -> l
             if (axes := op.view.attr(name))
         }
     )
+
+
+@rule("Loop", "Scan", cures=reads_other_loop)
+def separate_loops(op: Site, *, body: ir.Graph) -> list[Tensor]:
+    """Puts an Identity between one loop's output and the body of the next."""
+    copies = {
+        x: op.Identity(op.tensor(x)).value for x in results_of_other_loops(op.view) if op.facts[x].container is None
+    }
+    formals = [op.facts[value] for value in body.inputs]
+    return op.same(body=op.graph(lambda *inputs: op.inline(body, *inputs, instead=copies), *formals))

@@ -82,12 +82,7 @@ def slice_inside_branches(op: Site, condition: Tensor) -> list[Tensor] | None:
 
     def with_slices(body: ir.Graph) -> list[Tensor]:
         copies = {view.node.outputs[0]: op.redo(view)[0].value for view in slices}
-        results = op.inline(body)
-        for node in graphs.walk(op.nodes[len(copies) :]):
-            for at, value in enumerate(node.inputs):
-                if value in copies:
-                    node.replace_input_with(at, copies[value])
-        return results
+        return op.inline(body, instead=copies)
 
     then, otherwise = (op.graph(functools.partial(with_slices, body)) for body in branches(op.node))
     return op.If(condition, then_branch=then, else_branch=otherwise, outputs=len(op.outputs))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from polyfix.authoring import Site, Tensor, rule
-from polyfix.forms.elementwise import cast_of_sign_or_byte
+from polyfix.forms.elementwise import cast_of_sign_or_byte, cast_of_transposed, cast_of_truncated, cast_to_byte
 from polyfix.forms.form import ANY
 from polyfix.forms.operators import missing_operator
 from polyfix.forms.types import (
@@ -16,11 +16,12 @@ from polyfix.forms.types import (
     grid_of_other_type,
     half_beside_float,
     half_data,
+    int64_output,
     missing_type,
     uint8_cast,
     uint8_inside,
 )
-from polyfix.rules.support.blocks import wrapped
+from polyfix.rules.support.blocks import reshape, wrapped
 
 T = ir.DataType
 
@@ -52,5 +53,33 @@ def cast_uint8_through_float(op: Site, x: Tensor, *, to: int) -> Tensor | None:
 
 @rule("Cast", cures=cast_of_sign_or_byte)
 def cast_by_detour(op: Site, x: Tensor, *, to: int) -> Tensor:
-    """Casts an integer to BOOL as not (x == 0), and UINT8 to a float by way of INT32."""
+    """Casts an integer to BOOL as not (x == 0), FLOAT16 to BOOL by way of FLOAT, and UINT8 to a float by INT32."""
+    if x.dtype == T.FLOAT16:
+        return x.cast(T.FLOAT).cast(T.BOOL)
     return ~op.Equal(x, 0) if to == ir.DataType.BOOL else x.cast(ir.DataType.INT32).cast(ir.DataType(to))
+
+
+@rule("Cast", cures=cast_to_byte)
+def wrap_before_cast(op: Site, x: Tensor) -> Tensor:
+    """Takes the low 8 bits of an integer ahead of its Cast to UINT8, which it then reaches by way of FLOAT."""
+    low = wrapped(op, x, T.UINT8).cast(T.FLOAT)
+    return low.cast(T.UINT8)
+
+
+@rule("Cast", cures=cast_of_truncated)
+def truncate_in_floats(op: Site, x: Tensor, *, to: int) -> Tensor:
+    """Drops a float's fraction as sign(x) * floor(|x|), in place of its way through an integer type."""
+    source = op.tensor(x.value.producer().inputs[0])  # type: ignore[union-attr]
+    return (op.Sign(source) * op.Floor(op.Abs(source))).cast(ir.DataType(to))
+
+
+@rule("Cast", cures=cast_of_transposed)
+def cast_as_vector(op: Site, x: Tensor) -> Tensor:
+    """Casts the tensor as a vector. ONNX Runtime would else move the Transpose behind the Cast, and so into INT64."""
+    return reshape(op, op.same(op.Reshape(x, [-1]))[0], x.shape)
+
+
+@rule(*int64_output.operators, cures=int64_output)
+def pass_output_through_max(op: Site) -> list[Tensor]:
+    """Returns max(y, y) in place of y."""
+    return [op.Max(y, y) if y.dtype == T.INT64 else y for y in op.same()]

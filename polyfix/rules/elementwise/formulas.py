@@ -11,7 +11,15 @@ import numpy as np
 import onnx_ir as ir
 
 from polyfix.authoring import Grade, Site, Tensor, rule
-from polyfix.forms.elementwise import computed_bound, floored_float_mod, infinity_test, single_operand
+from polyfix.forms.elementwise import (
+    LEAST_EXPONENT,
+    computed_bound,
+    exp_underflows,
+    floored_float_mod,
+    infinity_test,
+    single_operand,
+    truncated_float_mod,
+)
 from polyfix.forms.operators import missing_operator
 from polyfix.forms.types import half_mean
 from polyfix.ir.traits import DEQUANTIZING
@@ -60,6 +68,23 @@ def floored_mod_by_fmod(op: Site, a: Tensor, b: Tensor) -> Tensor:
     rest = op.Where(op.Equal(op.Abs(y), math.inf) & (op.Abs(x) < math.inf), x, op.Mod(x, y, fmod=1))
     floored = op.Where((rest < 0) ^ (y < 0), rest + y, rest)
     return op.Where(op.Equal(rest, 0), op.Sign(y) * 0, floored).cast(a.dtype)
+
+
+@rule("Mod", cures=truncated_float_mod, grade=Grade.ROUNDING, tolerance=1e-4, finite_only=True)
+def fmod_by_floor(op: Site, a: Tensor, b: Tensor) -> Tensor:
+    """fmod(a, b) = sign(a) * (|a| - floor(|a| / |b|) * |b|), less or plus |b| where the quotient was rounded.
+
+    The error is that of rounding `a`, and none if `b` is a power of two.
+    """
+    size, step = op.Abs(a), op.Abs(b)
+    rest = size - op.Floor(size / step) * step
+    return op.Sign(a) * op.Where(rest < 0, rest + step, op.Where(rest < step, rest, rest - step))
+
+
+@rule("Exp", "Softplus", cures=exp_underflows, finite_only=True)
+def clamp_exponent(op: Site, x: Tensor) -> list[Tensor]:
+    """exp(x) = exp(max(x, -87)), to within 2e-38, and likewise for Softplus."""
+    return op.same(op.Max(x, LEAST_EXPONENT))
 
 
 @rule("Erf", cures=missing_operator, grade=Grade.ROUNDING, tolerance=1e-4)

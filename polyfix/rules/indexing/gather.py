@@ -18,6 +18,7 @@ from polyfix.forms.indexing import (
     one_hot_index_form,
     one_hot_of_sizes,
     reverse_dynamic_batch,
+    strided_integer_slice,
     trilu_default,
     trilu_of_infinity,
     trilu_rank,
@@ -65,6 +66,20 @@ def transpose_by_gather(op: Site, x: Tensor, *, perm: list[int] | None) -> Tenso
     count = within_budget(op, math.prod(sizes(x)), MAX_EVALUATED_ELEMENTS, "elements")
     order = np.arange(count, dtype=np.int32).reshape(sizes(x)).transpose(perm)
     return reshape(op, op.Gather(reshape(op, x, [count]), order.ravel()), order.shape)
+
+
+@rule("Slice", cures=strided_integer_slice)
+def slice_by_gather(
+    op: Site, x: Tensor, *, starts: list[int], ends: list[int], axes: list[int] | None, steps: list[int]
+) -> Tensor:
+    """Gathers the positions along each axis that has a step above 1."""
+    op.require(op.outputs[0].fact.size, "its result is empty or dynamic")
+    for start, end, axis, step in zip(starts, ends, axes or range(len(starts)), steps, strict=True):
+        if step > 1:
+            x = op.Gather(x, np.arange(x.static(axis))[start:end:step], axis=axis)
+        else:
+            x = op.Slice(x, [start], [end], [axis], [step])
+    return x
 
 
 @rule("Trilu", cures=trilu_default)

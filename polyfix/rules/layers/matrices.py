@@ -117,10 +117,17 @@ def _product(op: Builder, a: Operand, b: Operand, needed: str) -> Operand:
 
 @rule("Det", cures=missing_operator, grade=Grade.ROUNDING, tolerance=1e-4)
 def det_by_elimination(op: Site, x: Tensor) -> Tensor:
-    """Multiplies the pivots of a Gaussian elimination with row exchanges. The matrix is static, of at most 16 rows."""
-    count = within_budget(op, x.static(-1), MAX_DETERMINANT_ROWS, "rows")
+    """Multiplies the pivots of a Gaussian elimination with row exchanges. The matrix has at most 16 rows.
+
+    One of dynamic size is first extended by the identity, to the most rows that the profile allows.
+    """
+    count = within_budget(op, min(x.shape[-2:], key=lambda dim: symbolic.bounds(dim)[1]), MAX_DETERMINANT_ROWS, "rows")
     op.require(count, "the matrix is empty")
     m, total, down, across = widened(x), None, x.rank - 2, x.rank - 1
+    if x.shape[-2:] != (count, count):
+        place, size = positions(op, count), x.shape[-1]
+        m = op.Pad(m, pads=[*[0] * (2 * x.rank - 2), count - size, count - size])
+        m = reshape(op, m, [*x.shape[:-2], count, count]) + (place >= size).cast(m.dtype) * np.eye(count)
     for size in range(count, 1, -1):
         best = op.ArgMax(op.Abs(cut(op, m, 0, 1, across)), axis=down)
         is_best = op.Equal(best, np.arange(size)[:, None])

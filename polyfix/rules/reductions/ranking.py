@@ -13,8 +13,16 @@ from polyfix.facts.view import normal_axis
 from polyfix.forms.indexing import one_hot_dynamic_depth
 from polyfix.forms.initializers import computed_setting
 from polyfix.forms.operators import missing_operator
-from polyfix.forms.reductions import MAX_TOP_K, arg_max_of_vector, last_index, softmax_of_vector, top_k_too_large
-from polyfix.forms.types import integer_ranking
+from polyfix.forms.reductions import (
+    MAX_TOP_K,
+    arg_max_of_vector,
+    int64_top_k_of_inner_axis,
+    last_index,
+    softmax_of_vector,
+    top_k_of_ties,
+    top_k_too_large,
+)
+from polyfix.forms.types import boolean_tensor, integer_ranking
 from polyfix.rules.support.blocks import (
     FLOAT,
     INT64,
@@ -45,6 +53,34 @@ def top_k_in_rounds(op: Site, x: Tensor, *, axis: int, largest: int = 1) -> list
     (k,) = op.view.formulas("K") or [op.view.attr("k")]
     values, indices = top_k(op, move_axis(op, x, axis, -1), k, largest=largest)
     return [move_axis(op, values, -1, axis), move_axis(op, indices, -1, axis)]
+
+
+@rule("TopK", cures=top_k_of_ties, finite_only=True)
+def top_k_by_counting(op: Site, x: Tensor, *, axis: int, largest: int = 1) -> list[Tensor]:
+    """An element's place is the number of those that beat it, or that equal it and come before it.
+
+    Each element is compared with each other one along the axis. The budget is 67,108,864 comparisons.
+    """
+    moved, k = move_axis(op, x, axis, -1), op.outputs[0].static(axis)
+    rows, length = symbolic.product(moved.shape[:-1]), moved.shape[-1]
+    within_budget(op, rows * length * length, MAX_COMPARISONS, "comparisons")
+    each, other = reshape(op, moved, [rows, length, 1]), reshape(op, moved, [rows, 1, length])
+    place = positions(op, length).cast(INT32)
+    is_earlier = place < op.Unsqueeze(place, axes=[1])
+    is_ahead = (other > each if largest else other < each) | (op.Equal(other, each) & is_earlier)
+    ranks = reshape(op, op.ReduceSum(is_ahead.cast(INT32), axes=[2]), [rows, 1, length])
+    found = op.ReduceSum(
+        op.Equal(ranks, positions(op, k, after=1).cast(INT32)).cast(INT32) * place, axes=[2], keepdims=0
+    )
+    values = op.GatherElements(reshape(op, moved, [rows, length]), op.Max(found, 0), axis=1)
+    values, indices = (move_axis(op, reshape(op, y, [*moved.shape[:-1], k]), -1, axis) for y in (values, found))
+    return [values, indices.cast(INT64)]
+
+
+@rule("TopK", cures=int64_top_k_of_inner_axis)
+def top_k_along_last_axis(op: Site, x: Tensor, *rest: Tensor, axis: int) -> list[Tensor]:
+    """Moves the axis to the end for TopK, and back."""
+    return [move_axis(op, each, -1, axis) for each in op.same(move_axis(op, x, axis, -1), *rest, axis=-1)]
 
 
 @rule("TopK", cures=computed_setting, finite_only=True)
@@ -197,7 +233,8 @@ def _compare_rows(op: Builder, rows: Tensor) -> tuple[Tensor, Tensor]:
     count, width = rows.shape
     rows = rows.cast(INT32) if rows.dtype == ir.DataType.BOOL else widened(rows)
     a, b = op.Unsqueeze(rows, axes=[1]), op.Unsqueeze(rows, axes=[0])
-    is_greater = (a > b) | (op.IsNaN(a) & ~op.IsNaN(b)) if rows.dtype.is_floating_point() else a > b
+    sees_nan = rows.dtype.is_floating_point() and not op.work.target.has_limit(boolean_tensor)
+    is_greater = (a > b) | (op.IsNaN(a) & ~op.IsNaN(b)) if sees_nan else a > b
     if width == 1:
         comes_after = reshape(op, is_greater, [count, count])
     else:

@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from polyfix.authoring import Grade, Site, Tensor, rule
+from polyfix.facts import symbolic
 from polyfix.facts.view import normal_axis
 from polyfix.forms.operators import missing_operator
 from polyfix.forms.reductions import (
@@ -22,9 +23,9 @@ from polyfix.forms.reductions import (
     reduce_of_scalar,
     second_cumsum,
 )
-from polyfix.forms.types import bool_data
+from polyfix.forms.types import bool_data, integer_data
 from polyfix.ir.traits import REDUCTIONS
-from polyfix.rules.support.blocks import cut, flip, flip_static, full, move_axis, positions, scan, widened
+from polyfix.rules.support.blocks import FLOAT, clamp, cut, flip, flip_static, full, move_axis, positions, scan, widened
 
 
 def _summands(op: Site, x: Tensor) -> Tensor:
@@ -45,11 +46,31 @@ def drop_noop_reduction(op: Site, x: Tensor) -> Tensor:
 
 
 @rule("ReduceL1", "ReduceL2", "ReduceSumSquare", cures=norm_with_axes_input)
-def reduce_through_sum(op: Site, x: Tensor, *, axes: list[int], keepdims: int) -> Tensor:
+def reduce_through_sum(op: Site, x: Tensor, *, axes: list[int], keepdims: int) -> Tensor | None:
     """Writes a norm with ReduceSum, whose `axes` input the parser reads."""
-    op.require(op.view.operator != "ReduceL2" or x.dtype.is_floating_point(), "Sqrt needs floats")
+    if op.view.operator == "ReduceL2" and x.dtype.is_integer():
+        return None
     total = op.ReduceSum(_summands(op, x), axes=axes or None, keepdims=keepdims)
     return op.Sqrt(total) if op.view.operator == "ReduceL2" else total
+
+
+@rule("ReduceL2", "ReduceMean", cures=integer_data, grade=Grade.ASSUMPTION)
+def reduce_integers_through_sum(op: Site, x: Tensor, *, axes: list[int] | None, keepdims: int) -> Tensor:
+    """The mean or the length of integers from their sum, rounded toward zero as in ONNX Runtime."""
+    op.require(axes or not op.view.attr("noop_with_empty_axes"), "it reduces no axis")
+    op.detail = "Assumes that the sum fits its type."
+    if op.view.operator == "ReduceL2":
+        return _integer_root(op, op.ReduceSum(x * x, axes=axes or None, keepdims=keepdims))
+    count = symbolic.product(x.shape[axis] for axis in axes or range(x.rank))
+    return op.ReduceSum(x, axes=axes or None, keepdims=keepdims) / symbolic.maximum(count, 1)
+
+
+def _integer_root(op: Site, square: Tensor) -> Tensor:
+    """Newton's steps from the root in floats. In FP16 that guess can be 256 for 46,340, so it takes more of them."""
+    root = op.Max(op.Sqrt(op.Max(square, 0).cast(FLOAT)).cast(square.dtype), 1)
+    for _ in range(12 if op.target.computes_in_fp16 else 2):
+        root = op.Max((root + square / root) / 2, 1)
+    return root + clamp(op, square / root - root, -1, 0)
 
 
 @rule("ReduceLogSumExp", cures=[float_log_sum_exp, long_half_sum], grade=Grade.ROUNDING, tolerance=1e-6)

@@ -14,7 +14,7 @@ from polyfix.authoring import Site, Tensor, rule
 from polyfix.facts import Dim
 from polyfix.facts.symbolic import product
 from polyfix.facts.view import normal_axis
-from polyfix.forms.shapes import MAX_RANK, rank_above_five, rank_too_high
+from polyfix.forms.shapes import MAX_RANK, most_axes, rank_above_five, rank_too_high
 from polyfix.forms.types import boolean_tensor
 from polyfix.ir.traits import DEQUANTIZING, ELEMENTWISE, REDUCTIONS, RESHAPING
 from polyfix.rules.support.axes import as_lines, merged_around, sizes
@@ -31,8 +31,8 @@ def _restored(op: Site, *results: Tensor) -> list[Tensor]:
 @rule(*RESHAPING, cures=_TOO_MANY)
 def skip_high_rank_reshape(op: Site, x: Tensor) -> list[Tensor] | None:
     """Reshapes in one step, where the step between has too many axes."""
-    source = x
-    while source.rank > MAX_RANK and (earlier := source.made_by(*RESHAPING)):
+    source, most = x, MAX_RANK - (x.dtype == ir.DataType.INT64)
+    while source.rank > most and (earlier := source.made_by(*RESHAPING)):
         source = op.tensor(earlier.input_value(0))
     return None if source is x else _restored(op, source)
 
@@ -59,7 +59,7 @@ def transpose_fewer_axes(op: Site, x: Tensor, *, perm: list[int] | None) -> list
         return [product(dims[axis] for run in group for axis in run) for group in groups]
 
     now = sorted(runs)
-    if len(runs) <= MAX_RANK:
+    if len(runs) <= most_axes(op.view):
         return _restored(op, transpose(op, reshape(op, x, merged(*([run] for run in now))), list(map(now.index, runs))))
     for place, run in enumerate(runs):
         if (at := now.index(run)) != place:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 import onnx_ir as ir
 
@@ -21,7 +23,7 @@ from polyfix.forms.shapes import (
 from polyfix.forms.types import INT32_MAX, INT32_MIN, int64_constant, overflowing_inputs
 from polyfix.ir import graphs
 from polyfix.ir.traits import RESHAPING
-from polyfix.rules.support.blocks import INT64
+from polyfix.rules.support.blocks import INT64, cut
 
 
 @rule("Squeeze", cures=squeeze_without_axes)
@@ -66,6 +68,14 @@ def drop_empty_parts(op: Site, *parts: Tensor) -> Tensor | list[Tensor]:
     filled = [part for part in parts if part.fact.size != 0]
     op.require(filled, "all of its inputs are empty")
     return filled[0] if len(filled) == 1 else op.same(*filled)
+
+
+@rule("Split", cures=empty_tensor)
+def split_by_slices(op: Site, x: Tensor, *, axis: int) -> list[Tensor]:
+    """Writes a Split as one Slice for each part, so that an empty part which nothing reads is gone."""
+    op.require(x.fact.size != 0, "its input is empty")
+    ends = [0, *itertools.accumulate(part.static(axis) for part in op.outputs)]
+    return [cut(op, x, start, stop, axis) for start, stop in itertools.pairwise(ends)]
 
 
 @rule(ANY, cures=int64_constant)

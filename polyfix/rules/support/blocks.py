@@ -155,7 +155,7 @@ def scan(
         combined = combine(op.Gather(totals, earlier, axis=axis), totals)
         return [going, op.Where(unsqueeze(op, joins, after=behind), combined, totals)]
 
-    rounds = op.ReduceSum((distances < length).cast(INT64), keepdims=0)
+    rounds = op.Max(op.ReduceSum((distances < length).cast(INT64), keepdims=0), 1)
     body = op.graph(one_round, Fact(INT64, ()), Fact(ir.DataType.BOOL, ()), Fact(x.dtype, x.shape))
     return op.Loop(rounds, op.const(True), x, body=body)
 

@@ -8,6 +8,7 @@ from typing import Any
 from polyfix.facts import NodeView
 from polyfix.forms import (
     attention,
+    branches,
     convolution,
     elementwise,
     hashes,
@@ -66,6 +67,7 @@ _ENTRIES = [
         error="Operators of type `Loop` are not supported by QNN EP.",
         advice="Give the loop a fixed number of iterations, or run its body as a model of its own.",
     ),
+    refuses(branches.branch_reads_outer_constant, error="If implicit input is produced outside the QNN partition"),
     # Attention
     refuses(
         attention.attention_mask_form,
@@ -93,6 +95,11 @@ _ENTRIES = [
         "AveragePool gives wrong values, or crashes, where its window reaches past the data.",
         advice="Export it without padding.",
     ),
+    misreads(
+        pooling.window_starts_in_padding,
+        "With `ceil_mode`, pooling keeps a last window that starts past the input, which ONNX drops.",
+    ),
+    refuses(pooling.lp_pool_ceil_mode, error="QNN LpPool: ceil_mode=1 is only supported on the QNN GPU backend."),
     refuses(pooling.pool_indices, error="QNN Pool only supports 1 output!"),
     # Norms
     refuses(norms.layer_norm_outputs, error="QNN LayerNorm only support 1 output."),
@@ -174,6 +181,18 @@ _ENTRIES = [
         name="reduce-noop",
         error="QNN EP: does not support NoOp for reduction operators with empty axes.",
     ),
+    misreads(
+        reductions.float_log_sum_exp,
+        "ReduceLogSumExp gives other numbers where its operands lie more than 88 apart.",
+        name="log-sum-exp",
+    ),
+    misreads(reductions.log_softmax_of_wide_gap, "LogSoftmax gives other numbers where scores lie more than 88 apart."),
+    misreads(
+        reductions.top_k_of_ties,
+        "Of equal elements TopK takes the last first, where ONNX takes the first.",
+        advice="Make the elements differ, by adding a fraction of their position.",
+    ),
+    refuses(reductions.int64_top_k_of_inner_axis, error="Failed to create manually inserted Qnn Transpose node"),
     refuses(reductions.cumsum_mode, error="QNN only supports default value 0 for exclusive attribute"),
     refuses(types.integer_ranking, "ArgMin", name="integer-arg-min", error=_NOT_ADDED),
     refuses(spelling.axis_from_end, error="Expected axis must be smaller than rank"),
@@ -188,6 +207,7 @@ _ENTRIES = [
         name="gather-nd",
         error="Failed to create GatherND node. / Failed to finalize QNN graph.",
     ),
+    refuses(indexing.strided_integer_slice, error="QNN_COMMON_ERROR_MEM_ALLOC"),
     misreads(indexing.negative_index, "GatherElements and ScatterElements skip a negative index on the HTP."),
     misreads(
         indexing.one_hot_index_form,
@@ -232,11 +252,17 @@ _ENTRIES = [
     ),
     misreads(
         elementwise.cast_of_sign_or_byte,
-        "A Cast to BOOL gives false for a negative integer, and a Cast from UINT8 to a float gives other numbers.",
+        "A Cast to BOOL gives false for a negative integer and refuses FLOAT16, and a Cast from UINT8 to a float gives "
+        "other numbers.",
         name="cast",
         advice=_RETYPE,
     ),
+    misreads(elementwise.exp_underflows, "Below -88, Exp and Softplus give large numbers of either sign, and not 0."),
+    misreads(elementwise.cast_to_byte, "A Cast to UINT8 saturates, where ONNX keeps the low 8 bits."),
+    misreads(elementwise.cast_of_truncated, "Two Casts in a row are merged, so `x.long().float()` keeps its fraction."),
+    refuses(elementwise.cast_of_transposed, error="QNN graph execute error"),
     # Element types
+    refuses(types.int64_output, error=f"{_NOT_ADDED} / Failed to create Cast node."),
     refuses(
         types.missing_type,
         when=lacks_type,
@@ -247,7 +273,7 @@ _ENTRIES = [
     ),
     refuses(
         types.integer_data,
-        *("Gemm", "MatMul", "Neg", "PRelu", "Pad", "Pow", "ReduceMean", "Relu", "Resize", "Sign"),
+        *("Gemm", "MatMul", "Neg", "PRelu", "Pad", "Pow", "ReduceL2", "ReduceMean", "Relu", "Resize", "Sign"),
         error=_NOT_ADDED,
         advice=_RETYPE,
     ),

@@ -43,6 +43,6 @@ def lacks_operator(node: NodeView) -> bool:
 def lacks_type(node: NodeView) -> str | None:
     if node.node.domain or node.operator in _QUANTIZING:
         return None
-    present = _TYPES | {T.UINT8} if node.operator == "Cast" else _TYPES
+    present = _TYPES | {T.UINT8} if node.operator in ("Cast", "Reshape") else _TYPES
     facts = (fact for fact in (*node.inputs, *node.outputs) if fact is not None and fact.dtype not in present)
     return next((f"It works on {fact}." for fact in facts), None)

@@ -1,7 +1,8 @@
 import numpy as np
+import onnx
 import pytest
 from dice import check, port_types
-from harness import parse, rewrite, rule_tests
+from harness import htp_errors, parse, rewrite, rule_tests
 from models.int64 import case
 
 CASES = [
@@ -59,3 +60,11 @@ def test_an_endless_trip_count_is_no_blocker():
         17,
     )
     check(None, model, target="trt8.6", data=[{"x": np.array(1, np.float32)}])
+
+
+def test_on_the_htp_only_ports_of_five_axes_are_narrowed():
+    text = "(int64[2,3,2,2] x) => (int64[1,2,3,2,2] y) <int64[1] axes={0}> { s = Add(x, x) y = Unsqueeze(s, axes) }"
+    result = rewrite(model := parse(text), "qnn-htp")
+    ports = (*result.model.graph.input, *result.model.graph.output)
+    assert [port.type.tensor_type.elem_type for port in ports] == [onnx.TensorProto.INT64, onnx.TensorProto.INT32]
+    assert htp_errors(result.model, model, [{"x": np.arange(-9, 15).reshape(2, 3, 2, 2)}]) == []

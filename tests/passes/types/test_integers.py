@@ -121,3 +121,9 @@ def test_the_constant_bounds_of_an_int8_clip_reach_the_parser_as_int32():
     result = check("widen-integers", model, builds=True)
     (clip,) = (node for node in result.work.model.graph if node.op_type == "Clip")
     assert clip.inputs[1].const_value.dtype.name == "INT32"
+
+
+def test_a_zero_point_that_is_also_a_number_does_not_hold_the_arithmetic_back():
+    text = """(float[4] x, int8[4] n) => (float[4] y, int8[4] m) <float scale={0.5}, int8 zero={0}> {
+        q = QuantizeLinear(x, scale, zero)  y = DequantizeLinear(q, scale, zero)  m = Max(n, zero) }"""
+    check("widen-integers", parse(text))

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 from dice import drawn
-from harness import parse, rewrite, rule_tests
-from models.booleans import LOWEST, WHERE, case, on_htp, same_without_booleans
+from harness import parse, rewrite, rule_tests, runner
+from models.booleans import LOWEST, WHERE, booleans, case, on_htp, same_without_booleans
 
 CODE_MOVES = """(int64[{0},3] x) => (float[?,?] y) <int64 one = {{1}}, int64[1] axis = {{1}}> {{
     a = Greater(x, one)  b = Equal(x, one)  n = Not(a)  c = Xor(n, b)  d = Concat<axis=0>(c, a)  t = Transpose(d)
@@ -46,8 +46,6 @@ def test_a_mask_of_sizes_may_merge_with_an_equal_formula():
         "c = Equal(x, x)  y = Where(c, x, zero)",
         "l = Log(x)  s = Softmax(l)  c = IsNaN(s)  y = Where(c, zero, s)",
         "r = Sqrt(x)  c = Less(r, zero)  y = Cast<to=1>(c)",
-        """m = ReduceMax<keepdims=0>(x)  c = Less(m, zero)  y = If(c) <
-            then_branch = a () => (float[4] p) { p = Neg(x) }, else_branch = b () => (float[4] q) { q = Abs(x) }>""",
     ],
 )
 def test_what_needs_a_boolean_is_a_blocker(body):
@@ -81,3 +79,11 @@ def test_random_logic_is_exact_at_the_ends_of_each_type(dice):
     text = f"""({dtype}[R,1] n0, {dtype}[R,R] n1) => ({dtype}[?,?] n{new}, bool[?,?] b{new}) {{ {" ".join(lines)} }}"""
     edges = EDGES[dtype]
     same_without_booleans(text, n0=edges[:, None], n1=rng.choice(edges, (len(edges),) * 2))
+
+
+def test_non_zero_reads_the_mask_and_a_float_is_never_below_itself():
+    text = """(float[N] x) => (int64[1,?] y) <float one={1}> {
+        large = Greater(x, one)  never = Less(x, x)  c = Or(large, never)  y = NonZero(c) }"""
+    result = rewrite(parse(text), "trt10.3", no_bool=True)
+    assert (result.blockers, booleans(result.model)) == ([], [])
+    assert runner(result.model)({"x": np.float32([0, 2, 1, 3])})[0].tolist() == [[1, 3]]

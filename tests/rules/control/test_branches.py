@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from harness import Case, assert_same_outputs, parse, rewrite, rule_tests, runner
+from models.htp import htp
 
 SQUEEZE_IF = """
     s = Shape(t)
@@ -107,6 +108,15 @@ CASES = [
         builds=NOT_IN_IF,
     ),
     Case("return-branches-flat", BRANCHES % 3, BRANCHES % 6, scopes=["top"]),
+    htp(
+        "copy-constants-into-branches",
+        """(float[2,4] x) => (float[2,4] y) <float two={2}, float one={1}> {
+            most = ReduceMax<keepdims=0>(x)
+            c = Greater(most, two)
+            y = If(c) <then_branch = a () => (float[2,4] p) { p = Sub(one, x) },
+                       else_branch = b () => (float[2,4] q) { q = Add(x, x) }>
+        }""",
+    ),
 ]
 test_rule = rule_tests(CASES)
 
@@ -180,3 +190,16 @@ def test_sizes_scaled_in_floats_or_assigned_to(sizes, is_decided):
     result = rewrite(model)
     assert ("inline-if" in result.rules) == is_decided
     assert_same_outputs(model, result.model, [{"x": np.ones((2, 1, n), np.float32)} for n in (1, 5)])
+
+
+@pytest.mark.parametrize("dtype", ["int64", "int8", "bool"])
+def test_branches_of_any_type_are_padded(dtype):
+    model = parse(f"""({dtype}[N] x) => ({dtype}[?] y) <int64 three={{3}}> {{
+        n = Size(x)
+        c = Less(n, three)
+        y = If(c) <then_branch = a () => ({dtype}[?] p) {{ p = Concat<axis=0>(x, x) }},
+                   else_branch = b () => ({dtype}[?] q) {{ q = Identity(x) }}>
+    }}""")
+    result = rewrite(model, "trt10.3")
+    assert "pad-branches" in result.rules and result.blockers == []
+    assert_same_outputs(model, result.model, [{"x": np.arange(-1, n).astype(dtype)} for n in (1, 4)])

@@ -16,6 +16,13 @@ SCAN = """(float[T,2] x) => (float[?,?] y) <float half={0.5}> {
     end, y = Scan(half, x) <num_scan_inputs=1, scan_input_axes=[%d], scan_output_axes=[%d],
         body = step (float a, float[T] r) => (float b, float[T] out) { b = Neg(a) out = Mul(r, a) }> }"""
 
+TWO_LOOPS = """(float[2,L] x) => (float[2,L] y) <int64 n={2}, bool go={1}> {
+    a = Loop(n, go, x) <body = b (int64 i, bool c, float[2,L] s) => (bool d, float[2,L] t) {
+        d = Identity(c)  row = Gather(x, i)  t = Add(s, row) }>
+    y = Loop(n, go, a) <body = b (int64 j, bool e, float[2,L] p) => (bool f, float[2,L] q) {
+        f = Identity(e)  q = Add(p, %s) }>
+}"""
+
 CASES = [
     Case("state-loop-condition", looping("b = Neg(a)", go='""'), PLAIN, **NESTED),
     Case(
@@ -64,5 +71,6 @@ CASES = [
             }>(n, go)
         }""",
     ),
+    Case("separate-loops", TWO_LOOPS % "a", TWO_LOOPS % "x", scopes=["top", "function"], builds=["top"]),
 ]
 test_rule = rule_tests(CASES)

@@ -3,7 +3,7 @@ import pytest
 from dice import check
 from harness import Case, fixed_in, parse, rule_tests
 from models.floats import through
-from models.htp import unary, within
+from models.htp import htp, unary, within
 
 BY_REFERENCE = {"reference": True, "scopes": ["top", "if", "function"], "builds": ["top"]}
 WIDE = {"value_ranges": {"x": (-(2**31), 2**31 - 1)}}
@@ -51,6 +51,15 @@ CASES = [
         "(float16[B,2] x, float16[2,2] w) => (float16[B,2] y) { y = Gemm<alpha=2.0>(x, w) }",
         id="alpha",
     ),
+    unary("cast-by-detour", "float16", "3,4", "Cast<to=9>(x)", result="bool[3,4]", id="half"),
+    unary("wrap-before-cast", "int32", "4,4", "Cast<to=2>(x)", result="uint8[4,4]", options=within(-900, 900)),
+    unary("pass-output-through-max", "int64", "4,3", "Gather<axis=1>(x, at)", "int64 at={1}", result="int64[4]"),
+    htp(
+        "truncate-in-floats",
+        "(float[4,8] x) => (float[4,8] y) { whole = Cast<to=7>(x) y = Cast<to=1>(whole) }",
+        options=within(-3, 3),
+    ),
+    htp("cast-as-vector", "(int32[2,4,3] x) => (int64[2,3,4] y) { t = Transpose<perm=[0,2,1]>(x) y = Cast<to=7>(t) }"),
 ]
 test_rule = rule_tests(CASES)
 

@@ -19,6 +19,7 @@ def gelu(body):
 QUANTIZED_ERF = """(float[64] x) => (float[64] y) <float s = {0.0078125}, uint8 z = {128}>
     { q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  y = Erf(%s) }"""
 
+FAR_BELOW = {"data": [{"x": np.float32([1, -3, -80, -90, -170, -1000])}]}
 CASES = [
     Case(
         "decompose-mish",
@@ -69,6 +70,9 @@ CASES = [
     ),
     htp_unary("drop-single-operand", "float", "3", "Sum(x)"),
     htp("clip-by-min-max", "(float[3,8] x, float a, float b) => (float[3,8] y) { y = Clip(x, a, b) }"),
+    htp_unary("fmod-by-floor", "float", "4,4", "Mod<fmod=1>(x, by)", "float by={-3}", options=within(-20, 20)),
+    htp_unary("clamp-exponent", "float", "6", "Exp(x)", options=FAR_BELOW),
+    htp_unary("clamp-exponent", "float", "6", "Softplus(x)", options=FAR_BELOW, id="softplus"),
 ]
 test_rule = rule_tests(CASES)
 

@@ -77,6 +77,14 @@ CASES = [
         "(float[4,B,2] x, int64[B] n) => (float[4,B,2] y) { y = ReverseSequence(x, n) }",
         options={"value_ranges": {"n": (1, 4)}},
     ),
+    htp_unary(
+        "slice-by-gather",
+        "int32",
+        "4,4,4",
+        "Slice(x, starts, ends, axes, steps)",
+        "int64[2] starts={-4,0}, int64[2] ends={99,4}, int64[2] axes={0,-1}, int64[2] steps={2,1}",
+        result="int32[2,4,4]",
+    ),
 ]
 test_rule = rule_tests(CASES)
 

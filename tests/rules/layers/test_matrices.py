@@ -1,6 +1,6 @@
 import numpy as np
 from dice import Static, check, declined, drawn, one_node
-from harness import Case, rule_tests
+from harness import Case, assert_same_outputs, parse, rewrite, rule_tests
 from models.htp import htp, unary
 from models.integers import typed
 
@@ -73,5 +73,10 @@ def test_det(dice):
     check("det-by-elimination", model, feed, expected=[np.linalg.det(x.astype("float64")).astype("float32")])
 
 
-def test_det_of_a_dynamic_size_is_declined():
-    assert "is dynamic" in declined(one_node("Det", [np.eye(2, dtype="float32")])[0])
+def test_det_of_a_dynamic_size_needs_a_profile():
+    model = parse("(float[B,N,N] x) => (float[B] y) { y = Det(x) }")
+    assert "nothing bounds its rows" in declined(model)
+    result = rewrite(model, profile=[{"x": [[1, 1, 1], [2, 3, 3], [2, 5, 5]]}])
+    assert result.blockers == []
+    feeds = [{"x": np.random.default_rng(n).normal(size=(2, n, n)).astype("float32")} for n in (1, 3, 5)]
+    assert_same_outputs(model, result.model, feeds, 1e-4)

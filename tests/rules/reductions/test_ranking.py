@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from dice import Fixed, Static, check, declined, drawn, one_node
 from harness import Case, assert_same_outputs, fixed_in, parse, rewrite, rtx_errors, rule_tests, sample_feeds
+from models.htp import htp
 from models.htp import unary as htp_unary
 from models.integers import typed
 from models.unary import unary
@@ -61,6 +62,14 @@ CASES = [
     ),
     htp_unary(
         "locate-integer-extreme", "int64", "3,9", "ArgMin<axis=1>(x)", result="int64[3,1]", id="htp", near_miss=ARG_MIN
+    ),
+    htp(
+        "top-k-by-counting",
+        "(int32[2,9,3] x) => (int32[2,4,3] y, int64[2,4,3] at) <int64[1] k={4}> { y, at = TopK<axis=1>(x, k) }",
+    ),
+    htp(
+        "top-k-along-last-axis",
+        "(int64[5,3] x) => (int64[2,3] y) <int64[1] k={2}> { y, at = TopK<axis=0>(x, k) }",
     ),
 ]
 test_rule = rule_tests(CASES)

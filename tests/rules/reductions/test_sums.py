@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 from dice import Fixed, check, drawn, one_node
-from harness import Case, assert_same_outputs, fixed_in, frozen, parse, rewrite, rule_tests, runner
-from models.htp import unary
+from harness import Case, assert_same_outputs, fixed_in, frozen, htp_errors, parse, rewrite, rule_tests, runner
+from models.htp import unary, within
 from models.integers import typed
 
 PRODUCT = "(float[B,T] x) => (float[B,T] y) <int64 axis = {1}> { y = CumProd(x, axis) }"
@@ -45,6 +45,7 @@ CASES = [
     fixed_in(
         "trt10.7", "trt10.11", "plain-cumsum", TWINS.replace("CumSum(x, b)", "CumSum<reverse=1>(x, a)"), id="twin"
     ),
+    unary("reduce-integers-through-sum", "int32", "3,4", "ReduceMean(x)", result="int32[1,1]", options=within(-99, 99)),
 ]
 test_rule = rule_tests(CASES)
 
@@ -84,3 +85,20 @@ def test_norm_keeps_its_axes_where_the_opset_stays():
 def test_log_softmax_of_scores_far_apart(dice, opset, axis):
     model, feed = one_node("LogSoftmax", [dice.floats([2, 3, 4], -300, 300)], opset=opset, axis=axis)
     assert np.isfinite(check("log-softmax-by-shift", model, feed)[0]).all()
+
+
+@pytest.mark.parametrize("target", ["trt-rtx", "trt8.6", "qnn-htp"])
+def test_the_length_of_integers_is_rounded_down_on_both_sides_of_a_square(target):
+    rows = np.int32([[0, 0], [1, 0], [1, 1], [3, -4], [2, 2], [46340, 0], [46339, 304], [46339, 305]])
+    model = parse("(int32[8,2] x) => (int32[8] y) <int64[1] axes={1}> { y = ReduceL2<keepdims=0>(x, axes) }")
+    result = rewrite(model, target)
+    assert "reduce-integers-through-sum" in result.rules and result.blockers == []
+    assert runner(result.model)({"x": rows})[0].tolist() == [0, 1, 1, 5, 2, 46340, 46339, 46340]
+
+
+@pytest.mark.parametrize("call", ["LogSoftmax(x)", "ReduceLogSumExp(x)"])
+def test_scores_that_lie_far_apart_on_the_htp(call):
+    model = parse(f"(float[1,4] x) => (float[1,?] y) {{ y = {call} }}")
+    feeds = [{"x": x} for x in (np.float32([[2, -90, -100, -170]]), np.float32([[2, -100, -300, -1000]]))]
+    assert htp_errors(model, model, feeds)
+    assert htp_errors(rewrite(model, "qnn-htp").model, model, feeds) == []

@@ -66,6 +66,7 @@ CASES = [
         options={"profile": {"x": [[0, 2, 3], [2, 2, 3], [3, 2, 3]]}, "data": [{"x": np.ones([2, 2, 3], np.float32)}]},
         builds=[],
     ),
+    htp("split-by-slices", "(float[3,1] x) => (float[3,1] y) { y, none = Split<axis=1, num_outputs=2>(x) }"),
 ]
 test_rule = rule_tests(CASES)
 

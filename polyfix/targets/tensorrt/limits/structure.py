@@ -125,6 +125,7 @@ TABLE = [
         error="Assertion newNodeOrder.size() == g.nodes.size() failed / cannot be used to compute a shape tensor",
         advice="Mask in place of slicing. If x[i:i+k] always lies inside x, give --enable assume-window-inside.",
     ),
+    refuses(loops.reads_other_loop, error="Internal Error (No nesting relationship."),
     refuses(
         loops.body_with_sequence,
         error="No importer registered for op: SequenceInsert",

@@ -30,8 +30,8 @@ TABLE = [
         advice="Keep at most 3,840 candidates at export, or use a plugin.",
     ),
     refuses(reductions.arg_max_of_vector, "ArgMax", "ArgMin", {"Hardmax": "trt>=10 rtx"}, error=_NEEDS_MATRIX),
-    refuses(reductions.softmax_of_vector, on="rtx", error=_NEEDS_MATRIX),
-    refuses(reductions.reduce_of_scalar, on="rtx", error="at least 1 dimensions are required for input"),
+    refuses(reductions.softmax_of_vector, error=_NEEDS_MATRIX),
+    refuses(reductions.reduce_of_scalar, error="at least 1 dimensions are required for input"),
     misreads(
         reductions.reduce_of_no_axis,
         "A reduction ignores `noop_with_empty_axes`, and reduces all axes.",
