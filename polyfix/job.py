@@ -106,7 +106,7 @@ class Job:
                     raise VerificationError(f"--fp16 broke the model: {complaint}.\nNothing was written.", report)
 
             original.runtime.stop()  # the compiler may need its memory
-            self._ask_compiler(rewriter.work, draft, original)
+            self._ask_compiler(rewriter, draft, original)
             report.checks += self.target.plugin_checks(rewriter.work) + self.target.table_checks()
 
             if report.ok:
@@ -153,10 +153,15 @@ class Job:
         self.report.bytes_after = draft.size
         return draft
 
-    def _ask_compiler(self, work: Workspace, draft: Draft, original: Original) -> None:
-        report = self.report
+    def _ask_compiler(self, rewriter: Rewriter, draft: Draft, original: Original) -> None:
+        report, work = self.report, rewriter.work
         self.feeds = [run.feed for run in original.verifier.runs] if original.verifier else []
-        self.verdict = verdict = self.target.confirm(work, draft.path, self.feeds, original.sampler, self._progress)
+        self.verdict = verdict = self.target.confirm_best(
+            work, draft.path, self.feeds, original.sampler, self._progress
+        )
+        report.simulated_outputs = list(verdict.errors)
+        if verdict.coarse:
+            self._refine(rewriter, verdict, draft, original)
         report.checks.append(verdict.check)
         report.engine, report.quantized_layers = verdict.engine, quantized_layers(work, verdict.in_floats)
         report.blockers = causes_only(work, refused := verdict.revise(report.blockers))
@@ -164,3 +169,16 @@ class Job:
         if verdict.miscomputed and not any(blocker.limit in doubts.LIMITS for blocker in report.blockers):
             message = f"{verdict.check.detail}\nNothing was written; --check parse writes it without this run."
             raise VerificationError(message, report)
+
+    def _refine(self, rewriter: Rewriter, verdict: Verdict, draft: Draft, original: Original) -> None:
+        """Make the model the one that the verdict is on, and hold that to the original too."""
+        report = self.report
+        rewriter.refine(verdict.coarse)
+        rewriter.fill_in(report)
+        draft.update()
+        report.bytes_after, earlier, report.checks = draft.size, report.checks, []
+        try:
+            compare_outputs(rewriter, draft.path, original, report)
+        finally:
+            again = {check.name: check for check in report.checks}
+            report.checks = [again.get(check.name, check) for check in earlier]

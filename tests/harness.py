@@ -22,7 +22,8 @@ from polyfix.options import Options
 from polyfix.progress import Progress
 from polyfix.rewrite.recipe import Recipe
 from polyfix.targets.catalog import choose_target
-from polyfix.targets.qnn.check import HTP_WORKER, MAX_ERROR, as_half
+from polyfix.targets.qnn.accuracy import MAX_ERROR
+from polyfix.targets.qnn.check import HTP_WORKER, as_half
 from polyfix.targets.tensorrt.engine import describe
 from polyfix.targets.tensorrt.libraries import TENSORRT_WORKER
 from polyfix.targets.tensorrt.plugins import Registry

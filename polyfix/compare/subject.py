@@ -13,7 +13,9 @@ import onnx
 import onnx_ir as ir
 
 from polyfix.errors import PolyfixError, brief
+from polyfix.facts import Inference
 from polyfix.files import Draft, load_model
+from polyfix.forms.kernels import inside_kernels
 from polyfix.ir import cuts, graphs
 
 _NARROW_FLOATS = {ir.DataType.BFLOAT16: "bf16", ir.DataType.FLOAT16: "fp16"}
@@ -97,6 +99,11 @@ class Subject:
         cuts.expose(model, chosen)
         with Draft(model, path) as draft:
             draft.publish()
+
+    def outside_kernels(self) -> list[str]:
+        """The computed tensors, less those inside a GELU or between a layer and its activation."""
+        hidden = inside_kernels(Inference(self.model))
+        return [name for name, value in self.computed.items() if value not in hidden]
 
     def evaluate(self, feed: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
         """These tensors as ONNX Runtime computes them on the CPU."""

@@ -96,7 +96,8 @@ class RunArgs(FlagArgs):
         model = self._plain_model(script, runner)
         if not self._compare.layers:
             return model
-        loader = invoke(script, "ExposeTensors", model, untyped=False if runner == "trt" else None)
+        settings = {"trt": {"untyped": False}, "qnn": {"fused": True}}.get(runner, {})
+        loader = invoke(script, "ExposeTensors", model, **settings)
         return path_of(script.add_loader(loader, "exposed_onnx"))
 
     def _onnxrt_session(self, stock: Callable[..., Any], script: Script) -> Any:

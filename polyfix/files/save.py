@@ -90,9 +90,14 @@ class Draft:
             on_failure.push(self)
             with self._writing():
                 self._write_weights()
-                self.path.write_bytes(ir.serde.serialize_model(self._model).SerializeToString())
+            self.update()
             on_failure.pop_all()
         return self
+
+    def update(self) -> None:
+        """Write the model as it is now. Tensors that it has gained go into its own file."""
+        with self._writing():
+            self.path.write_bytes(ir.serde.serialize_model(self._model).SerializeToString())
 
     def __exit__(self, *_: object) -> None:
         if self._is_publishing and not self.path.exists():  # true also if a signal came right after the rename

@@ -79,6 +79,8 @@ class Dialect:
     saturates_integers = False
     # Whether it computes FLOAT in FP16, with no infinity.
     computes_in_fp16 = False
+    # Whether it has fast kernels for activations that are far less accurate than its floats.
+    has_coarse_kernels = False
     # Whether a Slice can end at a position that was computed from the data. Where it cannot, NonZero makes the size.
     slices_by_data = True
 
@@ -86,6 +88,11 @@ class Dialect:
         self.limits = list(limits)
         self.plugins = Plugins()
         self._by_operator: dict[str, list[Limit]] = {}
+
+    @property
+    def is_simulated(self) -> bool:
+        """Whether its check runs the model here, and so measures its kernels."""
+        return False
 
     def has_limit(self, form: Form) -> bool:
         return any(limit.form is form for limit in self.limits)

@@ -109,3 +109,12 @@ def exp_underflows(node: NodeView) -> bool:
     """Exp or Softplus of floats that can be below -87."""
     x = node.input_value(0)
     return x is not None and node.producer(0, *DEQUANTIZING) is None and range_of(x, node.facts).lo < LEAST_EXPONENT
+
+
+@form("Pow")
+def power_of_negative_zero(node: NodeView) -> bool:
+    """Pow of floats that may be -0, with an exponent that is even or 1/2."""
+    exponent = node[1].value
+    if node[0].dtype in INTEGERS or node.producer(0, "Abs", *DEQUANTIZING) or exponent is None or exponent.size != 1:
+        return False
+    return exponent.item() == 0.5 or (exponent.item() > 0 and exponent.item() % 2 == 0)

@@ -128,21 +128,24 @@ def sole_user(view: NodeView, operator: str) -> tuple[NodeView, int] | None:
     return (NodeView(user, view.facts), 1 - index) if is_wanted else None
 
 
-def is_in_fused_gelu(erf: NodeView) -> bool:
-    """Whether it is the Erf of x * (1 + erf(x / sqrt(2))) * 0.5, in a spelling that the provider knows."""
+def fused_gelu(erf: NodeView) -> tuple[ir.Value | None, list[ir.Node]] | None:
+    """For the Erf of x * (1 + erf(x / sqrt(2))) * 0.5 in a spelling that the provider knows: x, and all the nodes."""
     scaled, plus = _producer(erf, 0, "Div", "Mul"), sole_user(erf, "Add")
     if not scaled or not plus or _number(*plus) != 1 or not sole_user(scaled, "Erf"):
-        return False
+        return None
     if not math.isclose(_number(scaled, 1) or 0, 2 ** (0.5 if scaled.operator == "Div" else -0.5), rel_tol=1e-3):
-        return False
+        return None
     if not (first := sole_user(plus[0], "Mul")):
-        return False
-    half = _producer(*first, "Mul")
+        return None
+    nodes, half = [scaled.node, erf.node, plus[0].node, first[0].node], _producer(*first, "Mul")
     if half and _are_same(half, 0, scaled, 0) and _number(half, 1) == 0.5 and sole_user(half, "Mul"):
-        return True
-    second = sole_user(first[0], "Mul")
-    orders = ((first, second), (second, first)) if second else ()
-    return any(_are_same(*x, scaled, 0) and _number(*factor) == 0.5 for x, factor in orders)
+        return scaled.input_value(0), [half.node, *nodes]
+    if not (second := sole_user(first[0], "Mul")):
+        return None
+    is_gelu = any(
+        _are_same(*x, scaled, 0) and _number(*factor) == 0.5 for x, factor in ((first, second), (second, first))
+    )
+    return (scaled.input_value(0), [*nodes, second[0].node]) if is_gelu else None
 
 
 @form("ReduceL2")

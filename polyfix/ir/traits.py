@@ -44,6 +44,7 @@ RANDOM_OPERATORS = _operators(
 
 # TensorRT chooses its INT8 kernels by where these stand, so they are never folded or merged.
 QUANTIZING_OPERATORS = _operators("QuantizeLinear DequantizeLinear")
+QUANTIZING = _operators("QuantizeLinear com.microsoft::QuantizeLinear")
 DEQUANTIZING = _operators("DequantizeLinear com.microsoft::DequantizeLinear")
 # Layers that take quantized integers as they are.
 INTEGER_LAYERS = _operators("ConvInteger MatMulInteger QLinearConv QLinearMatMul")

@@ -203,6 +203,7 @@ class Report:
 
     `error` says why no model was written. `next_command` is the shell command that builds or runs the fixed model,
     and is empty unless that is ready. `pictures` go by the index of the fix, and are made for HTML only.
+    `outputs` compares the fixed model with the original, and `simulated_outputs` the target's simulator with the CPU.
     """
 
     target: str
@@ -214,6 +215,7 @@ class Report:
     ranges: list[ValueRange] = field(default_factory=list)
     kept_in_fp32: list[Kept] = field(default_factory=list)
     outputs: list[OutputError] = field(default_factory=list)
+    simulated_outputs: list[OutputError] = field(default_factory=list)
     rules: dict[str, str] = field(default_factory=dict)
     nodes_before: int = 0
     nodes_after: int = 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from polyfix.authoring import RULES, Change, NeedsOpset, Rule, Workspace
 from polyfix.errors import PolyfixError
 from polyfix.facts import Inference
 from polyfix.forms.dialect import Refusal
+from polyfix.forms.kernels import MEASURED, kernels
 from polyfix.ir import graphs, profile, provenance
 from polyfix.ir.provenance import origin
 from polyfix.passes.fp16.convert import Bench
@@ -55,6 +56,17 @@ class Rewriter:
             self._run_passes(schedule.CLOSING_PASSES)
         if self.journal.relies_on_profile:
             profile.store(self.work.model, self.work.profiles)
+
+    def refine(self, coarse: Mapping[str, str]) -> int:
+        """Give these kernels their accurate forms. Gives how many took one.
+
+        `coarse` has what was measured of each, by the name of its first result.
+        """
+        marked = [kernel for kernel in kernels(self.work.learn()) if kernel.results[0].name in coarse]
+        for kernel in marked:
+            kernel.node.meta[MEASURED] = coarse[kernel.results[0].name or ""]
+        self.rewrite()
+        return sum(kernel.node.graph is None for kernel in marked)
 
     @property
     def has_measured_passes(self) -> bool:

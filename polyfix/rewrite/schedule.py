@@ -82,7 +82,7 @@ SETTLED_PASSES = (
 # pattern that ends at a later node gets its chance first, and a plugin serves only what no rewrite does.
 LAST_RESORTS = (
     (
-        *("non-zero-by-counting", "root-as-length", "cubic-grid-sample-by-gather"),
+        *("non-zero-by-counting", "root-as-length", "power-without-sign", "cubic-grid-sample-by-gather"),
         *("pad-codes-in-float", "assume-short-integer-sum", "count-iterations-first", "unroll-loop"),
         *("scatter-nd-by-totals", "scatter-elements-by-totals"),
     ),

@@ -88,6 +88,12 @@ class Target(Dialect):
             return not_confirmed(f"{self} is not installed.")
         return self.compile(work, path, feeds, sampler, progress)
 
+    def confirm_best(
+        self, work: Workspace, path: Path, feeds: Sequence[Feed], sampler: Sampler, progress: Progress
+    ) -> Verdict:
+        """As `confirm`, for a caller that will `refine` the model at the verdict's `coarse` kernels."""
+        return self.confirm(work, path, feeds, sampler, progress)
+
     def compile(
         self, work: Workspace, path: Path, feeds: Sequence[Feed], sampler: Sampler, progress: Progress
     ) -> Verdict:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from polyfix.authoring import Workspace
 from polyfix.files.inputs import Feed
 from polyfix.ir import graphs, profile
 from polyfix.report import Blocker, Check, Outcome
-from polyfix.report.record import Engine
+from polyfix.report.record import Engine, OutputError
 from polyfix.verify.samples import Sampler
 
 _ASKED_FOR = "boolean-tensor"  # --no-bool is for other compilers than the one at hand, whose engine disproves nothing
@@ -30,6 +30,8 @@ class Verdict:
     engine: Engine | None = None
     in_floats: Set[str] = frozenset()  # the original's layers that the engine computes in floating point
     runs: Sequence[tuple[Feed, Sequence[np.ndarray]]] = ()  # the inputs and outputs, where a simulator ran the model
+    errors: Sequence[OutputError] = ()  # a simulator's
+    coarse: Mapping[str, str] = field(default_factory=dict)  # it is a verdict on the model with these kernels refined
 
     def revise(self, predicted: Sequence[Blocker]) -> list[Blocker]:
         """An engine disproves the tables' refusals, though not a misreading; a failure adds what they missed."""

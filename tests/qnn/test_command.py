@@ -60,18 +60,37 @@ def test_types_that_the_htp_lacks_are_widened(tmp_path, out):
     assert types == [onnx.TensorProto.UINT8, onnx.TensorProto.FLOAT]
 
 
-@pytest.mark.parametrize(("gain", "fails"), [(20, False), (2000, True)])
+@pytest.mark.parametrize(("gain", "fails"), [(10, False), (20, True)])
 def test_rounding_that_the_model_amplifies_passes_only_while_it_is_small(gain, fails):
     """FP16 has steps of 1/32 near 50, and the last value is the only one that gets the offset and the gain."""
     offsets, gains = ",".join(["0"] * 511 + ["50"]), ",".join(["1"] * 511 + [str(gain)])
     text = f"""(float[512] x) => (float[512] y) <float[512] offset = {{{offsets}}}, float[512] gain = {{{gains}}}>
         {{ a = Add(x, offset)  r = Abs(a)  b = Sub(r, offset)  y = Mul(b, gain) }}"""
     data = [{"x": np.float32([0.5] * 511 + [0.015])}]
-    with pytest.raises(polyfix.PolyfixError, match="HTP simulator") if fails else contextlib.nullcontext():
-        assert "amplifies" in polyfix.fix(parse(text), target="qnn-htp", data=data).report.checks[-1].detail
+    with pytest.raises(polyfix.PolyfixError, match="FP16 itself") if fails else contextlib.nullcontext():
+        assert (
+            "Ideal FP16 gives 1.3e-02" in polyfix.fix(parse(text), target="qnn-htp", data=data).report.checks[-1].detail
+        )
 
 
 def test_the_advice_on_shapes_is_quoted_for_the_shell():
     model = parse("""(float[B] "x; $(reboot)") => (float[B] y) { y = Relu("x; $(reboot)") }""")
     (blocker,) = polyfix.fix(model, target="qnn-htp", check="none").report.blockers
     assert blocker.advice.endswith("--override-input-shapes 'x; $(reboot):[N]'")
+
+
+def test_layers_are_compared_around_a_gelu(tmp_path):
+    text = """(float[1,8] x) => (float[1,8] y) <float root = {1.41421356}, float one = {1}, float half = {0.5}>
+        { a = Add(x, one)  d = Div(a, root)  e = Erf(d)  p = Add(e, one)  m = Mul(a, p)
+          g = Mul(m, half)  y = Neg(g) }"""
+    finished = polygraphy("run", saved(text, tmp_path / "in.onnx"), "--qnn", "--onnxrt", "--polyfix-layers")
+    assert finished.status == 0
+    assert "agree in all 3 tensors" in " ".join(finished.text.split())
+
+
+def test_the_page_of_a_failed_run_charts_the_simulators_error(tmp_path, out):
+    text = "(float[8] x) => (float[8] y) { s = Mul(x, x)  y = Sqrt(s) }"
+    page, flags = tmp_path / "report.html", ("--val-range", "[500,900]")
+    assert sanitize(saved(text, tmp_path / "in.onnx"), out, *HTP, *flags, "--report", page).status == 1
+    assert "on the simulator</h2>" in page.read_text()
+    assert 'class="differs"' in page.read_text()

@@ -152,13 +152,15 @@ class NeedsStrongTyping:
 class ExposeTensors(_FileLoader):
     """Loads a model with every tensor of its main graph that depends on the inputs' values as an output.
 
-    TensorRT needs `untyped=False`, which leaves out the tensors whose type ONNX cannot infer.
+    TensorRT needs `untyped=False`, which leaves out the tensors whose type ONNX cannot infer. The HTP needs
+    `fused=True`, which leaves out those inside its kernels: it refuses the Erf of a GELU that has been taken apart.
     """
 
-    def __init__(self, model: Model, *, untyped: bool = True) -> None:
+    def __init__(self, model: Model, *, untyped: bool = True, fused: bool = False) -> None:
         super().__init__()
-        self._model, self._untyped = model, untyped
+        self._model, self._untyped, self._fused = model, untyped, fused
 
     def _write(self, path: Path) -> dict[str, Any]:
-        Subject(resolve(self._model)).expose(path, untyped=self._untyped)
+        subject = Subject(resolve(self._model))
+        subject.expose(path, subject.outside_kernels() if self._fused else None, untyped=self._untyped)
         return {}

@@ -17,6 +17,7 @@ from polyfix.forms.elementwise import (
     exp_underflows,
     floored_float_mod,
     infinity_test,
+    power_of_negative_zero,
     single_operand,
     truncated_float_mod,
 )
@@ -25,7 +26,7 @@ from polyfix.forms.types import half_mean
 from polyfix.ir.traits import DEQUANTIZING
 from polyfix.rules.booleans.masks import bounds, largest_finite
 from polyfix.rules.quantized.codes import STEPS
-from polyfix.rules.support.blocks import scalar, widened
+from polyfix.rules.support.blocks import reshape, scalar, widened
 
 # A minimax fit of atanh(erf(x)) / x by a polynomial in x * x, from the highest power down.
 _ERF = (3.22442157e-05, -4.15139080e-04, -4.96821694e-04, 1.02932929e-01, 1.12835817)
@@ -150,3 +151,11 @@ def clip_by_min_max(op: Site, x: Tensor, low: Tensor | None, high: Tensor | None
     """clip(x, low, high) = min(max(x, low), high)."""
     x = x if low is None else op.Max(x, scalar(op, low))
     return x if high is None else op.Min(x, scalar(op, high))
+
+
+@rule("Pow", cures=power_of_negative_zero, finite_only=True)
+def power_without_sign(op: Site, x: Tensor, exponent: Tensor) -> Tensor:
+    """x ** 2 = x * x, x ** 0.5 = sqrt(x), and x ** n = |x| ** n for any other even n."""
+    n = exponent.constant.item()
+    y = x * x if n == 2 else op.Sqrt(x) if n == 0.5 else op.Pow(op.Abs(x), exponent)
+    return reshape(op, y, op.outputs[0].shape) if exponent.rank > x.rank else y

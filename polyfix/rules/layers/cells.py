@@ -7,13 +7,15 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from polyfix.authoring import Grade, Site, Tensor, rule
+from polyfix.forms.kernels import CELLS, MEASURED
 from polyfix.forms.operators import missing_operator
 from polyfix.forms.recurrent import USUAL_ACTIVATIONS, short_sequences, unusual_cell
 from polyfix.ir.traits import RECURRENT
+from polyfix.rules.elementwise.accurate import COARSE_KERNELS, unfused
 from polyfix.rules.support.blocks import cut, reshape, within_budget
 
 MAX_STEPS = 1024
-_ACTIVATIONS = ("Relu", "Sigmoid", "Softplus", "Softsign", "Tanh")
+_ACTIVATIONS = ("Relu", "Sigmoid", "Softplus", "Tanh")
 
 Function = Callable[[Tensor], Tensor]
 
@@ -43,6 +45,15 @@ def unroll_recurrence(op: Site, x: Tensor, *, direction: str, layout: int = 0) -
     return [joined(at) if op.view.uses_output(at) else None for at in range(len(op.outputs))]
 
 
+@rule(*CELLS, needs=COARSE_KERNELS, grade=Grade.ROUNDING, tolerance=1e-4, finite_only=True)
+def unroll_coarse_recurrence(op: Site, x: Tensor, *, direction: str) -> list[Tensor | None] | None:
+    """As `unroll-recurrence`, where a run of the simulator shows that the HTP's own cell is too coarse."""
+    if not (measured := op.node.meta.get(MEASURED)):
+        return None
+    op.detail, op.cost = measured, "It takes several kernels for each step."
+    return unroll_recurrence(op, x, direction=direction)
+
+
 class _Direction:
     """One direction of the node, with its share of the weights. A state is a matrix with a row for each sequence."""
 
@@ -56,7 +67,7 @@ class _Direction:
 
     def _activation(self, name: str) -> Function:
         self._op.require(name in _ACTIVATIONS, f"it has the activation {name}")
-        return lambda x: self._op.emit(name, x)
+        return lambda x: self._op.emit(name, unfused(self._op, x) if x.made_by("Add") else x)
 
     def _clipped(self, x: Tensor) -> Tensor:
         limit = self._op.view.attr("clip")

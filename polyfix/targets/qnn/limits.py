@@ -7,6 +7,7 @@ from typing import Any
 
 from polyfix.facts import NodeView
 from polyfix.forms import (
+    angles,
     attention,
     branches,
     convolution,
@@ -14,6 +15,7 @@ from polyfix.forms import (
     hashes,
     images,
     indexing,
+    logarithms,
     matrices,
     norms,
     operators,
@@ -133,6 +135,16 @@ _ENTRIES = [
         name="spelled-length",
         advice="Export it as LayerNormalization or LpNormalization.",
     ),
+    misreads(
+        angles.wave_of_positions,
+        "FP16 rounds a position times a frequency coarsely, and the HTP's Sin and Cos are wrong on large angles.",
+        advice="Give the model the sines and cosines as inputs.",
+    ),
+    misreads(
+        logarithms.log_beyond_fp16,
+        "A power, a large factor or a tiny floor ahead of a Log leaves the range of FP16.",
+        advice="Compute the spectrogram ahead of the model.",
+    ),
     # LSTM, GRU and RNN
     refuses(recurrent.recurrent_layout, "GRU", "LSTM", error="QNN EP doesn't support layout=1 for GRU"),
     misreads(
@@ -241,6 +253,11 @@ _ENTRIES = [
         advice="Export it as x - floor(x / y) * y.",
     ),
     refuses(elementwise.computed_bound, error="QNN doesn't support dynamic min/max."),
+    misreads(
+        elementwise.power_of_negative_zero,
+        "Pow gives -4 for the square of -0, to which FP16 rounds each tiny negative number.",
+        advice="Export a square as Mul.",
+    ),
     refuses(elementwise.single_operand, error="QNN EP requires Max to have at least 2 inputs."),
     misreads(
         elementwise.infinity_test,

@@ -7,7 +7,7 @@ import re
 import onnx_ir as ir
 
 from polyfix.facts import NodeView
-from polyfix.forms.spelled_out import is_in_fused_gelu
+from polyfix.forms.spelled_out import fused_gelu
 from polyfix.ir.schemas import first_opset
 from polyfix.ir.traits import INTEGER_LAYERS, QUANTIZING_OPERATORS
 
@@ -32,7 +32,7 @@ _QUANTIZING = QUANTIZING_OPERATORS | INTEGER_LAYERS
 
 def lacks_operator(node: NodeView) -> bool:
     if node.operator == "Erf":
-        return not is_in_fused_gelu(node)
+        return fused_gelu(node) is None
     if node.node.domain or node.signature is None:
         is_contrib = node.node.op_type in _CONTRIB and node.node.domain in ("", "com.microsoft")
         return not is_contrib and node.node.op_identifier() not in node.facts.model.functions

@@ -35,6 +35,7 @@ class Htp(Target):
     saturates_integers = True
     computes_in_fp16 = True
     saves_context = True
+    has_coarse_kernels = True
 
     def __str__(self) -> str:
         return self.title  # its version is that of ONNX Runtime's provider, which would pass for the SDK's
@@ -46,6 +47,17 @@ class Htp(Target):
 
     def save_context(self, work: Workspace, path: Path, destination: Path, progress: Progress) -> list[Path]:
         return context.save(path, destination, work.options.timeout, progress)
+
+    @property
+    def is_simulated(self) -> bool:
+        return self.is_installed
+
+    def confirm_best(
+        self, work: Workspace, path: Path, feeds: Sequence[Feed], sampler: Sampler, progress: Progress
+    ) -> Verdict:
+        if self.is_installed and work.options.check == "build":
+            return check.confirm(work, path, feeds, progress, searches=True)
+        return self.confirm(work, path, feeds, sampler, progress)
 
     def next_command(self, work: Workspace, output: Path) -> str:
         return shell.join(["polygraphy", "run", *commands.model_arguments(output), "--qnn", "--onnxrt"])

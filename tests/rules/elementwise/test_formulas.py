@@ -18,6 +18,7 @@ def gelu(body):
 
 QUANTIZED_ERF = """(float[64] x) => (float[64] y) <float s = {0.0078125}, uint8 z = {128}>
     { q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  y = Erf(%s) }"""
+NEAR_ZERO = {"data": [{"x": np.float32([-1e-9, -0.0, 0.5, -2])}]}
 
 FAR_BELOW = {"data": [{"x": np.float32([1, -3, -80, -90, -170, -1000])}]}
 CASES = [
@@ -73,6 +74,8 @@ CASES = [
     htp_unary("fmod-by-floor", "float", "4,4", "Mod<fmod=1>(x, by)", "float by={-3}", options=within(-20, 20)),
     htp_unary("clamp-exponent", "float", "6", "Exp(x)", options=FAR_BELOW),
     htp_unary("clamp-exponent", "float", "6", "Softplus(x)", options=FAR_BELOW, id="softplus"),
+    htp_unary("power-without-sign", "float", "4", "Pow(x, n)", "float n = {2}", options=NEAR_ZERO),
+    htp_unary("power-without-sign", "float", "4", "Pow(x, n)", "float n = {4}", options=NEAR_ZERO, id="even"),
 ]
 test_rule = rule_tests(CASES)
 

@@ -1,0 +1,123 @@
+"""Activations in forms that the HTP computes to the last digits of FP16.
+
+Its Exp is wrong on arguments past 88, of either sign, so each form clips what it gives to Exp.
+"""
+
+from __future__ import annotations
+
+import math
+
+import onnx_ir as ir
+
+from polyfix.authoring import Grade, Need, Site, Tensor, rule
+from polyfix.forms.kernels import ACTIVATIONS, GELUS, MEASURED, Kernel, kernel_at
+from polyfix.forms.spelled_out import fused_gelu
+from polyfix.ir import graphs
+
+COARSE_KERNELS = Need(lambda target: target.has_coarse_kernels)
+
+_EXP_REACH = 40.0
+_GELU_REACH = 7.0
+# The logit of the normal distribution, over x, as a polynomial in (x / 4) ** 2, from the constant term up. The first
+# is a minimax fit that weighs the negative tail, and the second is what `approximate="tanh"` defines.
+_GELU = (1.594809116, 1.187959625, -0.192140361)
+_TANH_GELU = (math.sqrt(8 / math.pi), math.sqrt(8 / math.pi) * 0.044715 * 16)
+_TURN = 6.25  # near 2 pi, with so few digits that FP16 holds its multiples up to 500
+
+
+@rule(
+    *(each for each in ACTIVATIONS if each not in GELUS),
+    needs=COARSE_KERNELS,
+    grade=Grade.ROUNDING,
+    tolerance=1e-5,
+    finite_only=True,
+)
+def spell_out_activation(op: Site, x: Tensor) -> Tensor | None:
+    """Writes an activation whose kernel is too coarse with operators that are accurate and are not fused.
+
+    sigmoid(x) = 1 / (1 + exp(-x)), softplus(x) = relu(x) + log(1 + exp(-|x|)), and Mish and QuickGelu by those.
+    Tanh gets a lower bound ahead of it, and Sin and Cos an angle less its whole turns.
+    It fires where a run of the simulator shows the need. Without such a run on known values, it fires on each
+    activation that can be far off. See [the QNN HTP](qnn.md#accuracy).
+    """
+    if not _is_wanted(op):
+        return None
+    match op.node.op_type:
+        case "Sigmoid":
+            return _sigmoid_of_negated(op, -x)
+        case "QuickGelu":
+            return x * _sigmoid_of_negated(op, x * -op.view.attr("alpha", 1.702))
+        case "Softplus":
+            return _softplus(op, x)
+        case "Mish":
+            return x * op.Tanh(unfused(op, _softplus(op, x)))
+        case "Tanh":
+            return op.same(unfused(op, x))[0]
+    turns = op.Round(x * (0.5 / math.pi))
+    return op.same(x - turns * _TURN - turns * (2 * math.pi - _TURN))[0]
+
+
+@rule(*GELUS, needs=COARSE_KERNELS, grade=Grade.ROUNDING, tolerance=2e-3, finite_only=True)
+def spell_out_gelu(op: Site, x: Tensor) -> dict[ir.Value, Tensor] | None:
+    """gelu(x) = x / (1 + exp(-x * p(x * x))) within 4e-5, for a polynomial p and with its x cut to [-7, 7].
+
+    The HTP's own kernel is coarse in the negative tail: it gives -0.0029 for gelu(-3), which is -0.0040.
+    It fires as `spell-out-activation` does, on the operator and on the pattern around Erf.
+    """
+    if not _is_wanted(op):
+        return None
+    last = op.node
+    if op.view.operator == "Erf" and (pattern := fused_gelu(op.view)):
+        x, last = op.tensor(pattern[0]), pattern[1][-1]
+    *lower, highest = _TANH_GELU if op.view.attr("approximate") == "tanh" else _GELU
+    near = op.Clip(x, min=-_GELU_REACH, max=_GELU_REACH)
+    square, total = near * near * (1 / 16), op.const(-highest, x.dtype)
+    for coefficient in reversed(lower):
+        total = square * total - coefficient
+    return {last.outputs[0]: x / (op.Exp(near * total) + 1)}
+
+
+def unfused(op: Site, x: Tensor) -> Tensor:
+    """With a lower bound at which activations are flat. It parts them from the node ahead, and keeps Exp in reach."""
+    return op.Max(x, -_EXP_REACH)
+
+
+def _sigmoid_of_negated(op: Site, x: Tensor) -> Tensor:
+    return op.Reciprocal(op.Exp(op.Clip(x, min=-_EXP_REACH, max=_EXP_REACH)) + 1)
+
+
+def _softplus(op: Site, x: Tensor) -> Tensor:
+    return op.Relu(x) + log_one_plus_exp(op, -op.Abs(x))
+
+
+def log_one_plus_exp(op: Site, x: Tensor) -> Tensor:
+    """For an x that is not positive."""
+    return op.Log(op.Exp(unfused(op, x)) + 1)
+
+
+def _is_wanted(op: Site) -> bool:
+    if measured := op.node.meta.get(MEASURED):
+        op.detail, op.cost = measured, "It takes several kernels in place of one."
+        return True
+    if _will_be_measured(op) or (kernel := kernel_at(op.view)) is None or not _can_be_far_off(op, kernel):
+        return False
+    op.cost = (
+        "It takes several kernels in place of one. With --load-inputs or --val-range, the simulator's check keeps "
+        "the fast one wherever that is good enough."
+    )
+    return True
+
+
+def _will_be_measured(op: Site) -> bool:
+    """Made-up floats say nothing of where on its curve an activation works."""
+    options, main = op.work.options, op.work.model.graph
+    if not (op.target.is_simulated and options.verify and options.check == "build" and op.node.graph is main):
+        return False
+    floats = {value.name for value in graphs.fed_inputs(main) if value.dtype and value.dtype.is_floating_point()}
+    return options.data is not None or "" in options.value_ranges or floats <= options.value_ranges.keys()
+
+
+def _can_be_far_off(op: Site, kernel: Kernel) -> bool:
+    if op.view.operator in ("Sigmoid", "Tanh"):
+        return bool(kernel.layer)
+    return op.view.operator not in ("Cos", "Sin")

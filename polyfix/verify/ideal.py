@@ -1,0 +1,83 @@
+"""The yardstick for a target that computes in FP16 throughout: the same model on the CPU, with each tensor rounded.
+
+No kernel can do much better than that. A quantized model has its quantizers' rounding to go by: how far its outputs
+move when that is left out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from polyfix.compare.tolerance import is_float
+from polyfix.facts import Facts, Inference, NodeView
+from polyfix.forms.dialect import Dialect
+from polyfix.forms.units import Grid
+from polyfix.ir import graphs
+from polyfix.ir.copy import Copy
+from polyfix.ir.traits import DEQUANTIZING, QUANTIZING
+from polyfix.verify.fp16.rounding import rounded
+from polyfix.verify.narrowing.twins import Twins
+from polyfix.verify.values.kinds import Narrowing
+
+_SATURATED = 6e4
+
+
+def ideal_fp16(facts: Facts, target: Dialect) -> ir.Model:
+    """A copy of the model that shares its weights. Its outputs differ from the model's by the yardstick."""
+    model = Twins(facts, Narrowing.HTP, target).twin()
+    if any(facts[value].dtype is ir.DataType.FLOAT16 for node in facts.model.graph for value in node.outputs):
+        model = rounded(model)
+    return _unquantized(model) if is_quantized(facts) else model
+
+
+def is_quantized(facts: Facts) -> bool:
+    """Whether it rounds more than its weights."""
+    return any(
+        graphs.operator(node) in QUANTIZING and not NodeView(node, facts)[0].is_constant for node in facts.model.graph
+    )
+
+
+def _unquantized(model: ir.Model) -> ir.Model:
+    """Each pair of Q and DQ with one scale only clips, as it does besides rounding."""
+    copy, facts = Copy(model), Inference(model)
+    for node in (node for node in model.graph if graphs.operator(node) in DEQUANTIZING):
+        view = NodeView(node, facts)
+        quantize = view.producer(0, *QUANTIZING)
+        if quantize is None or quantize[0].is_constant or not (grid := Grid.of(quantize)) or grid != Grid.of(view):
+            continue
+        clipped = copy[quantize.node].inputs[0]
+        for operator, end in zip(("Max", "Min"), grid.ends, strict=True):
+            clipped = copy.behind(clipped, operator, copy.constant(np.array(end, grid.floats.numpy())))
+        copy.divert(copy[node.outputs[0]], lambda _, clipped=clipped: clipped, outputs=True)  # type: ignore[misc]
+    return copy.model
+
+
+@dataclass(frozen=True)
+class Distance:
+    """How far one output is from what it should be, over all runs.
+
+    relative: The norm of the error over that of the output. For integers, the share that differ.
+    largest: The error of one value.
+    """
+
+    relative: float = 0
+    largest: float = 0
+
+
+def distance(wanted: Sequence[np.ndarray], found: Sequence[np.ndarray]) -> Distance:
+    """Each has the output of every run. Values that FP16 cannot hold are left out."""
+    if any(np.shape(want) != np.shape(got) for want, got in zip(wanted, found, strict=True)):
+        return Distance(np.inf, np.inf)
+    want, got = (np.concatenate([np.ravel(each) for each in runs]) for runs in (wanted, found))
+    if not is_float(want):
+        share = np.count_nonzero(want != got) / max(want.size, 1)
+        return Distance(share, np.inf if share else 0)
+    held = np.abs(want) < _SATURATED
+    values = want[held].astype(np.float64)
+    errors = np.nan_to_num(np.abs(values - got[held]), nan=_SATURATED, posinf=_SATURATED)
+    size = np.linalg.norm(values) or max(values.size, 1) ** 0.5
+    return Distance(float(np.linalg.norm(errors) / size), float(errors.max(initial=0)))
