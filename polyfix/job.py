@@ -17,6 +17,7 @@ from polyfix.files.inputs import Feed
 from polyfix.files.save import data_files
 from polyfix.ir import graphs
 from polyfix.options import Options
+from polyfix.passes.fixed_outputs import MAX_FIXED_ROWS
 from polyfix.process import orderly_exit, paused_collector
 from polyfix.progress import Progress
 from polyfix.report import Report
@@ -44,6 +45,10 @@ class Job:
             raise PolyfixError(f"Unknown check '{options.check}'. Choose none, parse or build.")
         if not options.timeout > 0:
             raise PolyfixError(f"The time limit must be positive, and is {options.timeout}.")
+        if (rows := options.fixed_outputs) is not None and not (isinstance(rows, int) and 0 < rows <= MAX_FIXED_ROWS):
+            raise PolyfixError(
+                f"--fixed-outputs takes a number of rows from 1 to {MAX_FIXED_ROWS:,}, and not {rows!r}."
+            )
         Selection(options)  # so that an unknown rule fails before any work
         self.target = choose_target(options.target, no_bool=options.no_bool)
         if options.save_context and not (self.target.saves_context and self.target.is_installed):

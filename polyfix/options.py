@@ -27,6 +27,7 @@ class Options:
     split: bool = False
     static_cache: int | None = None
     save_context: bool = False
+    fixed_outputs: int | None = None
     plugins: Sequence[str] = ()
     check: Literal["none", "parse", "build"] = "build"
     verify: bool = True

@@ -51,6 +51,12 @@ class FixArgs(BaseArgs):
         add("no-bool", action="store_true", help="Leave no boolean tensor in the model")
         add("fp16", action="store_true", help="Convert the model to FP16 wherever that is safe")
         add(
+            "fixed-outputs",
+            metavar="N",
+            type=int,
+            help="Pad each output whose length follows the data to N rows, and add an output NAME_count for its length",
+        )
+        add(
             "load",
             metavar="SCRIPT",
             action="append",
@@ -94,6 +100,7 @@ class FixArgs(BaseArgs):
             "disable": given("disable"),
             "no_bool": given("no-bool"),
             "fp16": given("fp16"),
+            "fixed_outputs": given("fixed-outputs"),
             "plugins": getattr(args, "plugins", None) or [],
             "check": given("check"),
             "verify": not given("no-verify"),

@@ -14,6 +14,7 @@ import onnx_ir as ir
 
 from polyfix.facts import symbolic
 from polyfix.facts.fact import INTEGER_RANGES, Fact, Unknown
+from polyfix.facts.ratios import ratio_bound
 from polyfix.facts.view import Facts, NodeView
 from polyfix.ir.traits import PICKING
 
@@ -65,6 +66,7 @@ def size_range(wanted: ir.Value, facts: Facts) -> tuple[int, int] | None:
     """Bounds on floats that a few steps compute from sizes, as in `int(height * 800 / min(height, width))`."""
     known: dict[ir.Value, Range] = {}
     pending, seen = [wanted], set()
+    products: list[ir.Value] = []
     while pending:
         if (value := pending.pop()) in seen or (fact := facts[value]).is_constant:
             continue
@@ -75,6 +77,10 @@ def size_range(wanted: ir.Value, facts: Facts) -> tuple[int, int] | None:
             return None
         else:
             pending += [source for source in node.inputs if source is not None]
+            products += [value] * (node.op_type in ("Div", "Mul"))
+    for value in reversed(products):
+        found = _range_given(value, facts, known)
+        known[value] = replace(found, hi=min(found.hi, max(ratio_bound(value, facts), found.lo)))
     found = _range_given(wanted, facts, known)
     is_bounded = found.proven and not found.nan and found.size < 2**31
     return (math.floor(found.lo), math.ceil(found.hi)) if is_bounded else None

@@ -241,6 +241,10 @@ def maximum(a: Dim, b: Dim) -> Dim:
 def select(condition: Dim, a: Dim, b: Dim) -> Dim:
     if a == b or isinstance(condition, int):
         return b if condition == 0 else a
+    if condition == indicator("less", a, b):
+        return minimum(a, b)
+    if condition == indicator("less", b, a):
+        return maximum(a, b)
     ends = (*bounds(a), *bounds(b))
     return _apply("select", (condition, a, b), min(ends), max(ends))
 

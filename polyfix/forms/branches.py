@@ -8,8 +8,11 @@ import onnx_ir as ir
 
 from polyfix.facts import Fact, Facts, NodeView, symbolic
 from polyfix.facts.control_flow import branches, decided
+from polyfix.facts.data_sizes import DataSizes
 from polyfix.facts.origins import how_to_settle
 from polyfix.forms.form import Finding, form
+from polyfix.ir import graphs
+from polyfix.ir.traits import RECURRENT, SELECTING, SIZING_INPUTS
 
 
 def ranks_differ(a: Fact, b: Fact) -> bool:
@@ -81,3 +84,30 @@ def outer_constants(body: ir.Graph, facts: Facts) -> list[ir.Value]:
 def branch_reads_outer_constant(node: NodeView) -> bool:
     """An If whose branch reads a constant that is stored outside it."""
     return any(outer_constants(body, node.facts) for body in branches(node.node))
+
+
+@form("If")
+def branches_differ_beside_loop(node: NodeView) -> Finding | None:
+    """An If whose branches give outputs of different shapes, beside a loop or a recurrent layer or inside a loop."""
+    if (found := _mismatch(node, sizes_differ)) is None or decided(node[0]) is not None:
+        return None
+    around = [each for each in graphs.walk(node.facts.model.graph) if node.node in graphs.walk([each])]
+    beside = (other for each in around for other in each.graph or ())
+    return found if any(graphs.operator(other) in (*RECURRENT, "Loop", "Scan") for other in beside) else None
+
+
+@form("If")
+def branch_size_from_data(node: NodeView) -> str | None:
+    """An If with a branch in which a tensor gets its size from the data."""
+    sized = [each for body in branches(node.node) for each in body if _has_unknown_size(each, node)]
+    if not sized or decided(node[0]) is not None:
+        return None
+    first = next((each for each in DataSizes.of(node.facts.model).sources if each in sized), None)
+    return None if first is None else f"The size of '{graphs.label(first)}' ({first.op_type}) does."
+
+
+def _has_unknown_size(inner: ir.Node, outer: NodeView) -> bool:
+    """An operator that selects is refused for its own sake, or served by a plugin."""
+    if graphs.operator(inner) not in SIZING_INPUTS.keys() - SELECTING:
+        return False
+    return not all(map(symbolic.is_formula, outer.facts[inner.outputs[0]].shape or ()))

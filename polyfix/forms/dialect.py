@@ -83,6 +83,8 @@ class Dialect:
     has_coarse_kernels = False
     # Whether a Slice can end at a position that was computed from the data. Where it cannot, NonZero makes the size.
     slices_by_data = True
+    # Whether it has Loop.
+    has_loops = True
 
     def __init__(self, limits: Iterable[Limit]) -> None:
         self.limits = list(limits)

@@ -168,3 +168,11 @@ def pad_form(node: NodeView) -> bool:
 def strided_integer_slice(node: NodeView) -> bool:
     """Slice of integers with a step above 1."""
     return node[0].dtype in INTEGERS and max(node.ints("steps") or [1]) > 1
+
+
+@form("Gather")
+def gather_gives_int64_output(node: NodeView) -> bool:
+    """A Gather that gives an INT64 output of the model, and does not pick from an input."""
+    copies = [NodeView(user, node.facts) for user in node.node.outputs[0].consumers() if user.op_type == "Identity"]
+    is_output = any(each.gives_model_output() for each in (node, *copies))
+    return is_output and node[0].dtype == ir.DataType.INT64 and node.input_value(0) not in node.facts.model.graph.inputs

@@ -7,40 +7,27 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from polyfix.facts import Facts, NodeView, symbolic
+from polyfix.facts.data_sizes import DataSizes
 from polyfix.facts.origins import how_to_settle
 from polyfix.forms.form import Finding, form
 from polyfix.ir import graphs
-from polyfix.ir.traits import ELEMENTWISE, REDUCTIONS, RESHAPING
+from polyfix.ir.traits import ELEMENTWISE, REDUCTIONS, RESHAPING, SELECTING, SIZING_INPUTS
 
-# operator: the inputs whose values set the size of its output
-_SIZING = {
-    "Compress": (1,),
-    "ConstantOfShape": (0,),
-    "Expand": (1,),
-    "NonZero": (0,),
-    "Pad": (1,),
-    "Range": (0, 1, 2),
-    "Reshape": (1,),
-    "Slice": (1, 2, 4),
-    "Tile": (1,),
-    "TopK": (1,),
-}
-SIZED_BY_NUMBERS = [operator for operator in _SIZING if operator not in ("Compress", "NonZero")]
+SIZED_BY_NUMBERS = [operator for operator in SIZING_INPUTS if operator not in (*SELECTING, "Resize")]
 # What the builder computes on the host, where a size needs it and all shapes are static.
 _ON_HOST = ELEMENTWISE - {"IsInf", "IsNaN", "Mean", "PRelu"} | REDUCTIONS | RESHAPING
 _ON_HOST |= {"Concat", "Expand", "Gather", "MatMul", "Slice", "Split", "Transpose"}
 _MAX_HOST_ELEMENTS = 64
-_SIZED_BY_DATA = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
 _SIZED_BY_INPUT = ("ConstantOfShape", "Expand", "Pad", "Range", "Reshape", "Resize", "Slice", "Tile", "TopK")
 
 
 def _sizing_values(node: ir.Node, facts: Facts) -> Iterator[ir.Value]:
-    """The tensors whose values, and not just shapes, go into the size of the node's output."""
-    pending = [node.inputs[at] for at in _SIZING.get(graphs.operator(node), ()) if at < len(node.inputs)]
+    """The tensors inside bodies whose values, and not just shapes, go into the size of the node's output."""
+    pending = [node.inputs[at] for at in SIZING_INPUTS.get(graphs.operator(node), ()) if at < len(node.inputs)]
     seen = set()
     while pending:
         value = pending.pop()
-        if value is None or value in seen or facts[value].is_constant:
+        if value is None or value in seen or value.graph is facts.model.graph or facts[value].is_constant:
             continue
         seen.add(value)
         yield value
@@ -50,10 +37,9 @@ def _sizing_values(node: ir.Node, facts: Facts) -> Iterator[ir.Value]:
 
 def is_sized_by_iteration(node: ir.Node, facts: Facts) -> bool:
     """Whether the size of its output is computed from the iteration number or the state of a loop around it."""
-    main = facts.model.graph
-    if node.graph is main:
+    if node.graph is facts.model.graph:
         return False
-    return any(value.is_graph_input() and value.graph is not main for value in _sizing_values(node, facts))
+    return any(value.is_graph_input() for value in _sizing_values(node, facts))
 
 
 def unfit_input(size: ir.Value | None, facts: Facts) -> ir.Value | None:
@@ -79,11 +65,11 @@ def unfit_input(size: ir.Value | None, facts: Facts) -> ir.Value | None:
 
 
 def sizing_inputs(node: NodeView) -> dict[int, ir.Value]:
-    inputs = {at: node.input_value(at) for at in _SIZING[node.operator]}
+    inputs = {at: node.input_value(at) for at in SIZING_INPUTS[node.operator]}
     return {at: value for at, value in inputs.items() if value is not None}
 
 
-@form(*_SIZED_BY_DATA, *_SIZED_BY_INPUT)
+@form(*sorted(SELECTING), *_SIZED_BY_INPUT)
 def size_from_data(node: NodeView) -> bool:
     """A result whose shape depends on the data."""
     if node.facts.has_dynamic_inputs or any(fact is not None and fact.size is None for fact in node.inputs):
@@ -120,3 +106,12 @@ def float_range_of_data_size(node: NodeView) -> bool:
     if cast is None or node[1].dtype != ir.DataType.FLOAT or cast[0].dtype != ir.DataType.INT64:
         return False
     return bool(node[0].value == 0 and node[2].value == 1) and not symbolic.is_formula(cast[0].items()[0])
+
+
+@form("Slice")
+def one_step_from_end(node: NodeView) -> bool:
+    """A Slice such as `x[-2::2]` along a dynamic axis, in a model that has a size which follows the data."""
+    starts, steps = node.ints("starts") or [], node.ints("steps") or []
+    slices = zip(starts, steps, node.ints("axes") or range(len(starts)), strict=False)
+    is_one = any(-step <= start < -1 and not isinstance(node[0].dims[axis], int) for start, step, axis in slices)
+    return is_one and bool(DataSizes.of(node.facts.model).sources)

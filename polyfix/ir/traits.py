@@ -35,6 +35,23 @@ ELEMENTWISE |= _operators("Abs Add And Cast Clip Div Identity IsInf IsNaN Max Me
 ELEMENTWISE |= _operators("Sub Sum Where Xor")
 REDUCTIONS = frozenset(f"Reduce{kind}" for kind in _operators("L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"))
 
+# How many elements these give depends on the elements that they get.
+SELECTING = _operators("Compress NonMaxSuppression NonZero Unique")
+# For each operator, the inputs whose values set the size of its output.
+SIZING_INPUTS = {
+    "Compress": (1,),
+    "ConstantOfShape": (0,),
+    "Expand": (1,),
+    "NonZero": (0,),
+    "Pad": (1,),
+    "Range": (0, 1, 2),
+    "Reshape": (1,),
+    "Resize": (2, 3),
+    "Slice": (1, 2, 4),
+    "Tile": (1,),
+    "TopK": (1,),
+}
+
 RECURRENT = _operators("GRU LSTM RNN")
 # Where a network does its work.
 LAYERS = RECURRENT | _operators("Attention Conv ConvTranspose DeformConv Einsum Gemm MatMul STFT")

@@ -41,7 +41,7 @@ class Rewriter:
         self._last = self._with_profile = Sweep(work, self._rules, self.journal, self._progress, self._withheld)
 
     def repair_declarations(self) -> None:
-        self._run_passes(schedule.DECLARATION_PASSES)
+        self._run_passes(schedule.DECLARATION_PASSES, tidy=self._tidy)
         self.work.facts = Inference(self.work.model)
 
     def rewrite(self) -> None:

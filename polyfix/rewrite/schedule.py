@@ -17,6 +17,7 @@ DECLARATION_PASSES = (
     "drop-empty-attributes",
     "name-dynamic-dimensions",
     "separate-dimension-names",
+    "fix-output-sizes",
 )
 # Ahead of the rules.
 OPENING_PASSES = ("boolean-ports-to-float", "number-class-labels")
@@ -46,9 +47,10 @@ NODE_RULES = (
     *("omit-grid-sample-mode", "resize-int64-as-int32"),
     *("make-initializer", "compute-size-on-device", "compute-in-float", "clamp-open-bounds", "move-as-float"),
     # If: drop it, else make its branches agree.
-    *("slice-after-branches", "bypass-reshaping-if", "extend-branches", "pad-branches", "slice-inside-branches"),
+    *("drop-empty-guard", "slice-after-branches", "bypass-reshaping-if", "extend-branches"),
+    *("pad-branches", "slice-inside-branches"),
     # Loop: each of these prepares it for a later one.
-    *("carry-last-element", "preallocate-carried-value", "carry-reversed", "gather-scanned-row"),
+    *("carry-last-element", "stack-appended-rows", "preallocate-carried-value", "carry-reversed", "gather-scanned-row"),
     *("append-as-scan-output", "peel-first-iteration", "carry-list-as-tensor"),
     THE_REST,
     # More general and more costly than another rule for the same node.
@@ -69,6 +71,7 @@ SWEEPING_PASS = "remove-dead-nodes"
 SETTLED_PASSES = (
     "boolean-ports-to-float",
     "widen-integers",
+    "stop-at-later-slice",
     "pad-varying-sizes",
     "widen-small-floats",
     "narrow-double",
@@ -83,8 +86,9 @@ SETTLED_PASSES = (
 LAST_RESORTS = (
     (
         *("non-zero-by-counting", "root-as-length", "power-without-sign", "cubic-grid-sample-by-gather"),
+        *("nms-by-loop", "top-k-in-rounds"),
         *("pad-codes-in-float", "assume-short-integer-sum", "count-iterations-first", "unroll-loop"),
-        *("scatter-nd-by-totals", "scatter-elements-by-totals"),
+        *("scatter-nd-by-totals", "scatter-elements-by-totals", "pad-branches-to-bound"),
     ),
     ("loop-as-scan", "run-both-branches"),
     ("nms-plugin", "unique-plugin", "top-k-plugin", "scatter-plugin"),

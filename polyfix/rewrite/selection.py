@@ -44,7 +44,8 @@ class Selection:
                 raise PolyfixError(f"Unknown rule '{name}'.{hint}")
         if both := set(options.enable) & set(options.disable):
             raise PolyfixError(f"The rule '{min(both)}' is both enabled and disabled.")
-        for name, asked in {"freeze-input": options.freeze, "override-input-shapes": options.input_shapes}.items():
+        asked_for = {"freeze-input": options.freeze, "override-input-shapes": options.input_shapes}
+        for name, asked in (asked_for | {"fix-output-sizes": options.fixed_outputs}).items():
             if asked and name in options.disable:
                 raise PolyfixError(f"The rule '{name}' is both asked for and disabled.")
         self.on = {name: rule for name, rule in RULES.items() if _is_on(rule, options)}

@@ -73,6 +73,8 @@ class Original:
 
         self.recipe.progress.step("Running the original")
         verifier = Verifier(work, self.sampler, self.runtime, self.scratch)
+        if work.options.fixed_outputs:  # the original is compared with the same padding behind it
+            self._runnable = repaired()
         check = verifier.run_original(self._runnable, repaired)
         if not verifier.runs:
             return [check, Check("outputs", Outcome.NOT_RUN, "Not compared: the original did not run.")]

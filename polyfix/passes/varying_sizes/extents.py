@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -12,9 +13,11 @@ import onnx_ir as ir
 
 from polyfix.authoring import Builder, Tensor, Workspace
 from polyfix.facts import Dim, NodeView, Sym, symbolic
-from polyfix.rules.support.blocks import positions, unsqueeze
+from polyfix.rules.support.blocks import cut, on_device, positions, unsqueeze, within_budget
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+
+MAX_CAPACITY = 2**24
 
 # A handler gets the `Padder` and the node's inputs as they are in the model. It returns the padded outputs.
 HANDLERS: dict[str, Callable[..., Tensor | Sequence[Tensor]]] = {}
@@ -40,12 +43,14 @@ class Padder(Builder):
     """A stand-in has each varying dimension at its capacity. What lies past the real length may be anything."""
 
     view: NodeView
+    is_source: bool
 
     def __init__(self, work: Workspace) -> None:
         super().__init__(work)
         self.extents: dict[Dim, Extent] = {}
         self._varying: set[symbolic.Atom] = set()
         self.stand_ins: dict[ir.Value, Tensor] = {}
+        self._ends: dict[Dim, Tensor] = {}
         self.sized: list[ir.Value] = []  # inputs of sources, whose dimensions the capacities are made of
 
     def at_hand(self) -> Iterable[ir.Value]:
@@ -62,9 +67,9 @@ class Padder(Builder):
         """The first output of the node at hand, for its facts."""
         return self.tensor(self.view.node.outputs[0])
 
-    def same(self, *inputs: Tensor | None, **settings: Any) -> list[Tensor]:
+    def same(self, *inputs: Any, **settings: Any) -> list[Tensor]:
         """The node at hand on the stand-ins of these inputs."""
-        return self.redo(self.view, *(x if x is None else self[x] for x in inputs), **settings)
+        return self.redo(self.view, *(self[x] if isinstance(x, Tensor) else x for x in inputs), **settings)
 
     def capacity(self, dim: Dim) -> Dim:
         return self.extents[dim].capacity if dim in self.extents else dim
@@ -79,14 +84,24 @@ class Padder(Builder):
         self.extents[dim] = Extent(length, capacity)
         self._varying |= {atom for atom in symbolic.roots(dim) - symbolic.roots(capacity) if atom.op != "dim"}
 
+    def note_sizes(self, sizes: Tensor, most: float = math.inf) -> None:
+        """Note those of the result's dimensions that are elements of this vector, at the most that they can be."""
+        for at, item in enumerate(sizes.fact.items()):
+            if item in self.result.shape and item not in self.extents and self.is_varying(item):
+                capacity = within_budget(self, int(min(symbolic.bounds(item)[1], most)), MAX_CAPACITY, "rows")
+                self.note(item, self.Gather(self.Reshape(sizes, [-1]), [at]), max(capacity, 1))
+
+    def is_varying(self, dim: Dim) -> bool:
+        """Whether a number that the node at hand takes as a size may vary. At a source, all unknown ones may."""
+        return not symbolic.is_formula(dim) and (self.is_source or bool(symbolic.roots(dim) & self._varying))
+
     def is_new(self, dim: Dim) -> bool:
         """Whether a dimension of the result has no extent yet, and may vary."""
         if dim in self.extents or symbolic.is_formula(dim):
             return False
         facts = [fact for fact in self.view.inputs if fact is not None]
-        given = [
-            each for fact in facts for each in (*(fact.shape or ()), *(fact.items() if fact.is_informative else ()))
-        ]
+        given = [each for fact in facts for each in fact.shape or ()]
+        given += [each for fact in facts if fact.is_informative and not self.is_source for each in fact.items()]
         fixed = set().union(*(symbolic.roots(each) for each in given if isinstance(each, Sym))) - self._varying
         return any(atom.op != "dim" and atom not in fixed for atom in symbolic.roots(dim))
 
@@ -96,6 +111,11 @@ class Padder(Builder):
         if self.is_new(dim) and any(part in self.extents for part in parts):
             length = functools.reduce(lambda a, b: self.Where(self.Equal(a, 1), b, a), map(self.length, parts))
             self.note(dim, length, functools.reduce(symbolic.maximum, map(self.capacity, parts)))
+
+    def join_shapes(self, *shapes: Iterable[Dim]) -> None:
+        """Note that the result's shape is the broadcast of these."""
+        for back, dim in enumerate(reversed(self.result.shape), 1):
+            self.join(dim, [dims[-back] for dims in map(tuple, shapes) if len(dims) >= back])
 
     def aligned(self, x: Tensor, shape: Sequence[Dim]) -> Tensor:
         """The stand-in, made to broadcast against those of this shape. A real length of 1 is repeated."""
@@ -118,4 +138,21 @@ class Padder(Builder):
     def filled(self, x: Tensor, fill: float, axes: Iterable[int] | None = None) -> Tensor:
         """The stand-in with this number in the padding of these axes."""
         mask = self.is_real(x.shape, axes)
-        return self[x] if mask is None else self.Where(mask, self[x], fill)
+        return self[x] if mask is None else self.masked(self[x], mask, fill)
+
+    def masked(self, x: Tensor, keep: Tensor, fill: float | Tensor) -> Tensor:
+        """Where(keep, x, fill), which ONNX Runtime lacks for BOOL."""
+        if x.dtype != ir.DataType.BOOL:
+            return self.Where(keep, x, fill)
+        if isinstance(fill, Tensor):
+            return (keep & x) | (~keep & fill)
+        return x | ~keep if fill else x & keep
+
+    def real_part(self, x: Tensor) -> Tensor:
+        """The stand-in without its padding. All tensors of one length share the node that tells it."""
+        result = self[x]
+        for axis in self.varying_axes(x):
+            if (dim := x.shape[axis]) not in self._ends:
+                self._ends[dim] = on_device(self, self.length(dim))
+            result = cut(self, result, 0, self._ends[dim], axis)
+        return result if result is not self[x] else self.Identity(result)

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from polyfix.authoring import Tensor
-from polyfix.facts import Dim, symbolic
+from polyfix.authoring import Tensor, Workspace
+from polyfix.facts import Dim, NodeView, symbolic
+from polyfix.facts.ranges import range_of
 from polyfix.facts.view import normal_axis
+from polyfix.forms.operators import missing_operator
+from polyfix.forms.sizes import size_from_data
 from polyfix.passes.varying_sizes.extents import Padder, pads
+from polyfix.rules.images.resize import resize_at
+from polyfix.rules.images.suppression import padded_selection
 from polyfix.rules.indexing.selection import coordinates, padded_places
-from polyfix.rules.support.blocks import INT64, clamp, positions
+from polyfix.rules.support.blocks import INT64, clamp, cut, positions, reshape
 
 
 @pads("NonZero")
@@ -18,6 +23,48 @@ def _non_zero(op: Padder, x: Tensor) -> Tensor:
     places, count = padded_places(op, op.filled(x, 0))
     op.note(op.result.shape[1], count, symbolic.product(map(op.capacity, x.shape)))
     return coordinates(op, places, list(map(op.capacity, x.shape)))
+
+
+@pads("Compress")
+def _compress(op: Padder, x: Tensor, condition: Tensor) -> Tensor:
+    op.require(op.view.attr("axis") is not None or x.rank == 1, "it flattens its input")
+    axis = normal_axis(op.view.attr("axis") or 0, x.rank)
+    op.sized.append(op[condition].value)
+    places, count = padded_places(op, op.filled(condition, 0))
+    op.note(op.result.shape[axis], count, op.capacity(condition.shape[0]))
+    return op.Gather(op[x], places, axis=axis)
+
+
+def lacks_suppression(work: Workspace, view: NodeView) -> bool:
+    """Whether a NonMaxSuppression is to be rewritten. It stays where the target has a kernel for it."""
+    is_refused = any(each.limit.form is missing_operator for each in work.target.refusals(view))
+    return (is_refused or work.target.has_limit(size_from_data)) and "nms-by-loop" not in work.options.disable
+
+
+@pads("NonMaxSuppression")
+def _suppression(op: Padder, boxes: Tensor, scores: Tensor, *_: Tensor) -> Tensor:
+    op.require(lacks_suppression(op.work, op.view), "the target has a kernel for it")
+    op.require(set(op.varying_axes(scores)) <= {2}, "more than the number of boxes varies")
+    op.sized.append(op[scores].value)
+    dims = list(map(op.capacity, scores.shape))
+    boxes = op.aligned(boxes, [boxes.shape[0], scores.shape[2], 4])
+    rows, count, room = padded_selection(op, op.view, boxes, reshape(op, op[scores], dims), op.is_real(scores.shape))
+    op.note(op.result.shape[0], count, room)
+    return rows
+
+
+@pads("Resize")
+def _resize(op: Padder, x: Tensor, *rest: Tensor | None) -> Tensor:
+    dims, given = op.result.shape, op.view.input("sizes")
+    changed = [axis for axis, dim in enumerate(dims) if dim != x.shape[axis]]
+    op.require(not set(changed) & set(op.varying_axes(x)) and not op.view.attr("axes"), "it mixes padding in")
+    if given is None or not given.size:
+        return op.same(x, *rest)[0]
+    sizes = op.tensor(op.view.input_value("sizes"))
+    if not any(dims[axis] in op.extents or op.is_varying(dims[axis]) for axis in changed):
+        return op.same(x, None, None, list(map(op.capacity, dims)))[0]
+    op.note_sizes(sizes, range_of(sizes.value, op.facts).hi)
+    return resize_at(op, op.view, op[x], sizes, {axis: positions(op, op.capacity(dims[axis])) for axis in changed})
 
 
 @pads("Slice")
@@ -36,9 +83,13 @@ def _slice(op: Padder, x: Tensor, *_: Tensor) -> Tensor:
         if dim not in op.extents and dim != own and not symbolic.is_formula(dim):
             is_window = symbolic.is_formula(end - start) and symbolic.bounds(start)[0] >= 0 <= symbolic.bounds(end)[0]
             widest = symbolic.maximum(end - start, 0) if is_window else op.capacity(own)
+            if symbolic.bounds(dim)[1] < symbolic.bounds(widest)[1]:
+                widest = symbolic.bounds(dim)[1]
             length = op.Max(_position(op, "ends", at, end, own) - first, 0)
             op.note(dim, length, symbolic.minimum(widest, op.capacity(own)))
-        if start != 0 or op.capacity(dim) != op.capacity(own):
+        if start == 0 and symbolic.less(op.capacity(own), op.capacity(dim)) is False:
+            result = result if op.capacity(dim) == op.capacity(own) else cut(op, result, 0, op.capacity(dim), axis)
+        elif start != 0 or op.capacity(dim) != op.capacity(own):
             result = op.Gather(result, op.Min(first + positions(op, op.capacity(dim)), op.capacity(own) - 1), axis=axis)
     return result
 

@@ -120,7 +120,7 @@ def append_as_scan_output(op: Site, trips: Tensor | None, *, body: ir.Graph) -> 
 
     results = loop(op, trips, state, step)
     if is_wanted:
-        rows = _as_rows(op, results.pop(), len(inserts), shapes.pop() or ())
+        rows = as_rows(op, results.pop(), len(inserts), shapes.pop() or ())
         start = (_preceded if in_front else _continued)(op, start, rows)
     return [*results[:at], start, *results[at:]]
 
@@ -174,7 +174,7 @@ def _preceded(op: Site, start: Tensor, rows: Tensor) -> Tensor:
     return functools.reduce(op.SequenceInsert, sequences.elements(op, sequences.runs_of(op, start)), result)
 
 
-def _as_rows(op: Site, scanned: Tensor, each: int, shape: tuple[Dim, ...]) -> Tensor:
+def as_rows(op: Site, scanned: Tensor, each: int, shape: tuple[Dim, ...]) -> Tensor:
     """A row for each element. After no iteration, runtimes make up the other dimensions of a scan output."""
     if each == 1 and scanned.fact.shape is not None and scanned.shape[1:] == shape:
         return scanned

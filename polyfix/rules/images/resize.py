@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
-from polyfix.authoring import Grade, Need, Site, Tensor, rule
-from polyfix.facts import Dim
+from polyfix.authoring import Builder, Grade, Need, Site, Tensor, rule
+from polyfix.facts import Dim, NodeView
 from polyfix.facts.view import normal_axis
 from polyfix.forms.images import (
     interpolated_volume,
@@ -69,11 +70,11 @@ def resize_by_gather(op: Site, x: Tensor, *, mode: str, extrapolation_value: flo
     op.require(x.rank < 8, "it would need a tensor of rank 9")
     y, outside = x if mode == "nearest" else widened(x), []
     for axis in _axes(op, x):
-        source, behind = _source(op, axis), x.rank - axis.index - 1
+        source, behind = _source(op, op.view, axis, positions(op, axis.count)), x.rank - axis.index - 1
         if mode == "nearest":
-            y = gather_windows(op, y, axis.index, _nearest(op, source).cast(INT64))
+            y = gather_windows(op, y, axis.index, _nearest(op, op.view, source).cast(INT64))
         else:
-            index, weights = _taps(op, axis, source, x.shape[axis.index])
+            index, weights = _taps(op, op.view, axis, source, x.shape[axis.index])
             taps = gather_windows(op, y, axis.index, index) * unsqueeze(op, weights.cast(y.dtype), after=behind)
             y = op.ReduceSum(taps, axes=[axis.index + 1], keepdims=0)
         if axis.crop:
@@ -112,15 +113,37 @@ def _axes(op: Site, x: Tensor) -> list[_Axis]:
     return [axis for axis in axes if not axis.is_unchanged]
 
 
-def _source(op: Site, axis: _Axis) -> Tensor:
-    """For each output position, its coordinate in the input."""
-    place, old, new = positions(op, axis.count).cast(FLOAT), axis.old, axis.count.cast(FLOAT)
+def resize_at(op: Builder, view: NodeView, x: Tensor, sizes: Tensor, places: Mapping[int, Tensor]) -> Tensor:
+    """What a Resize to these sizes gives at these positions of some axes. Past the sizes, it may be anything."""
+    op.require(view.since >= 11 and x.dtype.is_floating_point(), "runtimes disagree on this Resize")
+    is_plain = view.attr("keep_aspect_ratio_policy", "stretch") == "stretch" and not view.attr("antialias")
+    is_plain &= view.attr("coordinate_transformation_mode") != "tf_crop_and_resize" and not view.attr("axes")
+    op.require(is_plain, "its Resize does more than to stretch")
+    y = widened(x)
+    for at in sorted(places, reverse=True):
+        old, count = op.dims(x.shape[at]).cast(FLOAT), op.Max(op.Gather(sizes, op.const(at)), 1)
+        axis = _Axis(at, old, count, count.cast(FLOAT) / old, None)
+        source = _source(op, view, axis, places[at])
+        if view.attr("mode") == "nearest":
+            y = gather_windows(op, y, at, _nearest(op, view, source).cast(INT64))
+            continue
+        taps, terms = _taps(op, view, axis, source, x.shape[at]), []
+        for tap in range(4 if view.attr("mode") == "cubic" else 2):
+            index, weight = (op.Gather(each, op.const(tap), axis=1) for each in taps)
+            terms.append(gather_windows(op, y, at, index) * unsqueeze(op, weight.cast(y.dtype), after=x.rank - at - 1))
+        y = sum(terms[1:], terms[0])
+    return y.cast(x.dtype)
+
+
+def _source(op: Builder, view: NodeView, axis: _Axis, places: Tensor) -> Tensor:
+    """For each of these output positions, its coordinate in the input."""
+    place, old, new = places.cast(FLOAT), axis.old, axis.count.cast(FLOAT)
     centered, gaps = (place + 0.5) / axis.scale - 0.5, op.Max(new - 1, 1)
     if axis.crop:
         start, end = axis.crop
         spread = start * (old - 1) + place * (end - start) * (old - 1) / gaps
         return op.Where(new > 1, spread, 0.5 * (start + end) * (old - 1))
-    match op.view.attr("coordinate_transformation_mode"):
+    match view.attr("coordinate_transformation_mode"):
         case "half_pixel":
             return centered
         case "half_pixel_symmetric":
@@ -137,8 +160,8 @@ def _source(op: Site, axis: _Axis) -> Tensor:
             op.decline(f"it does not know the coordinates `{other}`")
 
 
-def _nearest(op: Site, source: Tensor) -> Tensor:
-    match op.view.attr("nearest_mode"):
+def _nearest(op: Builder, view: NodeView, source: Tensor) -> Tensor:
+    match view.attr("nearest_mode"):
         case "floor":
             return op.Floor(source)
         case "ceil":
@@ -148,17 +171,19 @@ def _nearest(op: Site, source: Tensor) -> Tensor:
     return op.Ceil(source - 0.5)
 
 
-def _taps(op: Site, axis: _Axis, source: Tensor, size: Dim) -> tuple[Tensor, Tensor]:
+def _taps(op: Builder, view: NodeView, axis: _Axis, source: Tensor, size: Dim) -> tuple[Tensor, Tensor]:
     """Indices and weights, one row for each output position. Antialiasing widens the filter by the scale."""
-    is_cubic = op.view.attr("mode") == "cubic"
-    squeeze = op.Min(axis.scale, 1) if op.view.attr("antialias") else op.const(1.0)
+    is_cubic = view.attr("mode") == "cubic"
+    squeeze = op.Min(axis.scale, 1) if view.attr("antialias") else op.const(1.0)
     reach = op.Ceil((2 if is_cubic else 1) / squeeze).cast(INT64)
     source = op.Unsqueeze(source, axes=[1])
     index = op.Floor(source).cast(INT64) + (positions(op, reach * 2) - reach + 1)
     distance = op.Abs((index.cast(FLOAT) - source) * squeeze)
-    weights = cubic_weight(op, distance, op.view.attr("cubic_coeff_a")) if is_cubic else op.Relu(1 - distance)
-    if op.view.attr("exclude_outside"):
+    weights = cubic_weight(op, distance, view.attr("cubic_coeff_a")) if is_cubic else op.Relu(1 - distance)
+    if view.attr("exclude_outside"):
         weights = op.Where(is_inside(index, size), weights, 0)
+    elif not view.attr("antialias"):  # they add up to 1
+        return index, weights
     total = op.ReduceSum(weights, axes=[1])
     return index, weights / op.Where(op.Equal(total, 0), 1, total)
 

@@ -12,6 +12,7 @@ from polyfix.facts.evaluate import MAX_EVALUATED_ELEMENTS
 from polyfix.facts.view import normal_axis
 from polyfix.forms.indexing import (
     eye_like_dynamic,
+    gather_gives_int64_output,
     gather_nd_form,
     negative_index,
     one_hot_dynamic_depth,
@@ -124,3 +125,9 @@ def reverse_by_gather(op: Site, x: Tensor, lengths: Tensor, *, time_axis: int) -
     length = op.Reshape(lengths, [-1, *[1] * (x.rank - 2 + time_axis)])
     source = op.Where(step < length, length - 1 - step, step)
     return op.GatherElements(x, op.Expand(source, op.Shape(x)), axis=time_axis)
+
+
+@rule("Gather", cures=gather_gives_int64_output)
+def add_zero_after_gather(op: Site) -> Tensor:
+    """Adds 0, so that another node gives the output."""
+    return op.same()[0] + 0

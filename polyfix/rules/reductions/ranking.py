@@ -22,6 +22,7 @@ from polyfix.forms.reductions import (
     top_k_of_ties,
     top_k_too_large,
 )
+from polyfix.forms.sizes import size_from_data
 from polyfix.forms.types import boolean_tensor, integer_ranking
 from polyfix.rules.support.blocks import (
     FLOAT,
@@ -205,12 +206,14 @@ def compact(op: Builder, slots: Tensor, is_kept: Tensor, length: Dim) -> Tensor:
     return cut(op, placed, 0, count)
 
 
-@rule("Unique", cures=missing_operator, finite_only=True)
+@rule("Unique", cures=[missing_operator, size_from_data], finite_only=True)
 def unique_by_comparison(op: Site, x: Tensor, *, axis: int | None, sorted: int) -> list[Tensor]:
     """Compares each element, or slice along `axis`, with each other one, and keeps the first of its kind.
 
     The number of results still depends on the data. The budget is 67,108,864 comparisons: 8,192 elements.
     """
+    if op.target.has_limit(size_from_data):
+        op.require(op.work.options.fixed_outputs, "its outputs need a fixed size (--fixed-outputs)")
     if axis is None:
         x, axis = reshape(op, x, [symbolic.product(x.shape)]), 0
     moved = move_axis(op, x, axis, 0)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from polyfix.authoring import Site, Tensor, rule
+from polyfix.facts.symbolic import INT64_MAX
 from polyfix.forms.sizes import (
     SIZED_BY_NUMBERS,
     float_range_of_data_size,
+    one_step_from_end,
     size_from_unfit_input,
     sizing_inputs,
     unfit_input,
@@ -37,3 +39,13 @@ def _on_device(op: Site, size: Tensor) -> Tensor:
     if parts := size.made_by("Concat"):
         return op.redo(parts, *(_on_device(op, op.tensor(x)) for x in parts.node.inputs))[0]
     return op.Squeeze(op.CumSum(op.Unsqueeze(size, axes=[0]), op.const(0)), axes=[0])
+
+
+@rule("Slice", cures=one_step_from_end)
+def slice_before_stepping(op: Site, x: Tensor, *, axes: list[int], steps: list[int]) -> Tensor:
+    """x[a:b:step] = x[a:b][::step]."""
+    forward = [at for at, step in enumerate(steps) if step > 1]
+    starts, ends = (op.tensor(op.view.input_value(name)) for name in ("starts", "ends"))
+    part = op.Slice(x, starts, ends, axes or list(range(len(steps))), [min(step, 1) for step in steps])
+    along = [(axes or range(len(steps)))[at] for at in forward]
+    return op.Slice(part, [0] * len(along), [INT64_MAX] * len(along), along, [steps[at] for at in forward])

@@ -101,7 +101,7 @@ def count_kept(op: Builder, is_kept: Tensor) -> Tensor:
     TensorRT demands all the arithmetic behind a size on the host, where a tensor has at most 64 elements.
     It stops at a CumSum, which changes nothing here.
     """
-    return op.CumSum(op.ReduceSum(is_kept.cast(ir.DataType.INT32), axes=[0]), op.const(0)).cast(INT64)
+    return on_device(op, op.ReduceSum(is_kept.cast(INT32), axes=[0])).cast(INT64)
 
 
 def running_count(op: Builder, is_kept: Tensor) -> Tensor:
@@ -126,6 +126,22 @@ def kept_first(op: Builder, is_kept: Tensor) -> Tensor:
     slots = op.Where(is_kept, running_count(op, is_kept), 0)  # the others all go to slot 0, which is cut off
     placed = op.ScatterElements(full(op, [size + 1], 0, INT32), slots, positions(op, size).cast(INT32))
     return cut(op, placed, 1, symbolic.INT64_MAX)
+
+
+def zero_padded(op: Builder, x: Tensor, axis: int, places: Tensor) -> Tensor:
+    """With zeros behind it along an axis, up to the length of `places`, which are 0, 1, 2 and so on.
+
+    Unlike Pad it takes every type, and a compiler need not prove that `n + (size - n)` is `size`.
+    """
+    sizes = [dim if isinstance(dim, int) else op.Gather(op.Shape(x), [at]) for at, dim in enumerate(x.shape)]
+    zero = op.const("" if x.dtype == ir.DataType.STRING else 0, x.dtype)
+    spare, length = op.Expand(zero, [*sizes[:axis], 1, *sizes[axis + 1 :]]), op.dims([sizes[axis]])
+    return op.Gather(op.Concat(x, spare, axis=axis), op.Where(places < length, places, length), axis=axis)
+
+
+def on_device(op: Builder, size: Tensor) -> Tensor:
+    """A vector of one element as it is, behind a node at which TensorRT stops computing a size on the host."""
+    return op.CumSum(size, op.const(0))
 
 
 def norm(op: Builder, x: Tensor, p: float, total: Callable[[Tensor], Tensor]) -> Tensor:

@@ -7,7 +7,7 @@ import itertools
 import operator
 from collections.abc import Iterator, Sequence
 
-from polyfix.authoring import Site, Tensor
+from polyfix.authoring import Builder, Site, Tensor
 from polyfix.facts import symbolic
 from polyfix.rules.support.blocks import (
     INT64,
@@ -23,9 +23,9 @@ from polyfix.rules.support.blocks import (
 MAX_SPATIAL_AXES = 4
 
 
-def cubic_weight(op: Site, distance: Tensor, a: float) -> Tensor:
+def cubic_weight(op: Builder, distance: Tensor, a: float) -> Tensor:
     near = (distance * (a + 2) - (a + 3)) * distance * distance + 1
-    far = (((distance - 5) * distance + 8) * distance - 4) * a
+    far = ((distance * a - 5 * a) * distance + 8 * a) * distance - 4 * a
     return op.Where(distance < 1, near, op.Where(distance < 2, far, 0))
 
 

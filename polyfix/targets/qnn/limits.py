@@ -220,6 +220,7 @@ _ENTRIES = [
         error="Failed to create GatherND node. / Failed to finalize QNN graph.",
     ),
     refuses(indexing.strided_integer_slice, error="QNN_COMMON_ERROR_MEM_ALLOC"),
+    refuses(indexing.gather_gives_int64_output, error=_NOT_ADDED),
     misreads(indexing.negative_index, "GatherElements and ScatterElements skip a negative index on the HTP."),
     misreads(
         indexing.one_hot_index_form,
@@ -243,7 +244,8 @@ _ENTRIES = [
     refuses(
         sizes.size_from_data,
         name="computed-shape",
-        advice="Make the size a constant (--freeze-input), or leave this part to the CPU (--split).",
+        advice="Pad the outputs (--fixed-outputs), make the size a constant (--freeze-input), "
+        "or leave this part to the CPU (--split).",
     ),
     # Elementwise and random operators
     refuses(

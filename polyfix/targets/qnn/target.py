@@ -36,6 +36,7 @@ class Htp(Target):
     computes_in_fp16 = True
     saves_context = True
     has_coarse_kernels = True
+    has_loops = False
 
     def __str__(self) -> str:
         return self.title  # its version is that of ONNX Runtime's provider, which would pass for the SDK's

@@ -1,8 +1,12 @@
 import numpy as np
+import pytest
 from dice import drawn
-from harness import Case, assert_same_outputs, parse, rewrite, rule_tests
+from harness import Case, assert_same_outputs, parse, rewrite, rtx_errors, rule_tests, sample_feeds
+from models.detectors import detector, heads
 from models.loops import looping
 from models.masks import graph
+
+from polyfix.facts.data_sizes import DataSizes
 
 NESTED = {"scopes": ["top", "if", "function"], "builds": ["top"]}
 PREFIX = "next = Add(here, second) part = Slice(x, first, next, first)"
@@ -55,6 +59,13 @@ STEPS = [
     "@a = Shape($) @b = Gather(@a, zero) @c = Range(zero, @b, one) @d = Sub(flat, @c) @ = Gather($, @d)",
     "@a = Slice($, first, second, first) @b = Slice($, second, far, first) @ = Concat<axis=0>(@b, @a)",
     "@a = Slice($, first, second, first) @ = Add($, @a)",
+    "@a = Shape<end=1>($) @, @b = TopK<axis=0>($, @a)",
+    "@a = Shape<end=1>($) @b = Min(@a, second) @c, @d = TopK<axis=0, largest=0>($, @b) @ = Sub($, @c)",
+    "@a = Concat<axis=0>(second, first, first, first) @b = Pad($, @a) @ = Slice(@b, first, flat, first)",
+    "@a = Shape<end=1>($) @b = Transpose($) @c = Reshape(@b, flat) @d = Slice(@c, first, @a) "
+    "@e = Unsqueeze(@d, second) @ = Add($, @e)",
+    "@a = Shape($) @b = Gather(@a, zero) @c = Range(zero, @b, one) @d = Sub(flat, @c) @e = Unsqueeze(@d, second) "
+    "@f = Expand(@e, @a) @ = ScatterElements(v, @f, $)",
     "@a = Greater(v, naught) @b = Cast<to=7>(@a) @c = Slice(@b, first, second, second) "
     "@d = Div(@b, @c) @ = Cast<to=1>(@d)",
 ]
@@ -67,7 +78,7 @@ ENDS = [
 ]
 
 
-@drawn(40)
+@drawn(60)
 def test_padding_never_reaches_a_result(dice):
     steps = [dice.pick(*STEPS) for _ in range(dice.number(1, 3))]
     end = dice.pick(*ENDS)
@@ -104,3 +115,20 @@ def test_a_selection_that_escapes_does_not_stop_the_others():
 def test_pairs_of_many_selected_rows_are_not_padded():
     model = parse(graph(f"{ROWS} t = Transpose(v) pairs = MatMul(v, t) y = ReduceSum<keepdims=0>(pairs)", "float y"))
     assert "pad-varying-sizes" not in rewrite(model, profile={"x": [[1, 1, 3], [1, 9, 3], [1, 25200, 3]]}).rules
+
+
+@pytest.mark.parametrize(("boxes", "most"), [(200, 20), (400, 300)], ids=["rounds", "pairs"])
+def test_a_chain_of_selections_is_cut_only_at_the_outputs(boxes, most):
+    fixed = rewrite(model := detector(boxes, most))
+    assert_same_outputs(model, fixed.model, heads(boxes))
+    assert [node.outputs[0].is_graph_output() for node in DataSizes.of(fixed.work.model).sources] == [True]
+    assert rtx_errors(fixed.model, fixed.work, *sample_feeds(fixed.work)) == []
+    assert rewrite(fixed.model).fixes == []
+
+
+def test_a_node_with_no_padded_form_gets_the_real_rows():
+    again = "high = Greater(v, naught) n = NonZero(high) i = Squeeze(n, first) u = Gather(v, i)"
+    model = parse(graph(f"{ELEMENTS.replace('Greater', 'GreaterOrEqual')} {again} y = Hardmax(u)", "float[?] y"))
+    fixed = rewrite(model, **SMALL)
+    assert "non-zero-by-counting" not in fixed.rules
+    assert_same_outputs(model, fixed.model, feeds()[:2])

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from dice import Fixed, Static, check, declined, drawn, one_node
-from harness import Case, parse, rewrite, rule_tests, runner
+from harness import Case, assert_same_outputs, parse, rewrite, rule_tests, runner
 
 NMS = """(float[1,{0},4] boxes, float[1,{1},{0}] scores) => (int64[K,3] y)
     <int64[1] most = {{5}}, float[1] iou = {{0.3}}> {{ y = NonMaxSuppression(boxes, scores, most, iou) }}"""
@@ -49,3 +49,14 @@ def test_no_boxes_or_no_classes(count, classes):
     feed = {"boxes": np.ones((1, count, 4), np.float32), "scores": np.ones((1, classes, count), np.float32)}
     assert "nms-by-loop" in fixed.rules
     assert runner(fixed.model)(feed)[0].shape == (0, 3)
+
+
+@pytest.mark.parametrize("most", [150, 2**63 - 1])
+def test_a_long_chain_of_overlaps_is_decided_from_all_pairs(most):
+    """Each box overlaps only its neighbours, so its fate hangs on all the better ones."""
+    fixed = rewrite(model := parse(NMS.format(400, 2).replace("{5}", f"{{{most}}}")))
+    left = np.arange(400, dtype=np.float32)
+    boxes = np.stack([left * 0, left, left * 0 + 1, left + 2], axis=1)[None]
+    feeds = [{"boxes": boxes, "scores": np.stack([each, -each])[None]} for each in (left, left // 7, left * 0)]
+    assert "MatMul" in fixed.operators
+    assert_same_outputs(model, fixed.model, feeds)

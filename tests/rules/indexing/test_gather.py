@@ -17,7 +17,10 @@ REPEATS = """(float[P] x) => (float[Q] y) <int64[1] one = {1}, int64[1] zero = {
     y = Tile(x, repeats)
 }"""
 
+LABELS = "(int64[8] x) => (int64[2] y) <int64[2] at = {5, 1}> { twice = Add(x, x) y = Gather(%s, at) }"
+
 CASES = [
+    Case("add-zero-after-gather", LABELS % "twice", LABELS % "x", target="qnn-htp", scopes=["top"]),
     Case("eye-like-by-comparison", unary("EyeLike<k=1>"), unary("EyeLike<k=1>").replace("B,", "2,"), builds=["top"]),
     Case("one-hot-by-comparison", DEPTH % "D", DEPTH % 4, id="depth", builds=["top"]),
     Case(

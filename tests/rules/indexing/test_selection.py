@@ -1,5 +1,6 @@
+import numpy as np
 import pytest
-from harness import Case, parse, rewrite, rule_tests
+from harness import Case, assert_same_outputs, parse, rewrite, rule_tests
 from models.htp import htp
 from models.masks import graph
 
@@ -41,3 +42,10 @@ def test_large_selection_is_left_for_the_plugin(shape, reason):
     fixed = rewrite(parse(f"(float[{shape}] x) => (int64[2,?] y) {{ y = NonZero(x) }}"))
     assert fixed.operators == ["NonZero"]
     assert reason in " ".join(fixed.blockers[0].declined)
+
+
+def test_a_1080p_mask_needs_no_plugin():
+    fixed = rewrite(model := parse("(bool[1080,1920] x) => (int64[2,?] y) { y = NonZero(x) }"))
+    assert fixed.blockers == []
+    noise = np.random.default_rng(0).random((1080, 1920))
+    assert_same_outputs(model, fixed.model, [{"x": noise < share} for share in (0, 0.01, 1)])

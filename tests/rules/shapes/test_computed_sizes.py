@@ -9,8 +9,13 @@ CUT = """(%s s, float[20] x) => (float[?] y) <int64[1] zero={0}> {
 FILLED = """(%s s, float[B,3] x) => (float[B,?] y) <int64[1] zero={0}> {
     e = Abs(s) n = Cast<to=7>(e) b = Shape<end=1>(x) size = Concat<axis=0>(b, n) y = ConstantOfShape(size) }"""
 STEPS = "(%s s) => (%s[?] y) <%s end={9}, %s by={2}> { y = Range(s, end, by) }"
+STRIDED = """(float[B,2] x, bool[9] m) => (float[?,2] y, int64[1,?] at) <int64[1] start={%d}, int64[1] zero={0},
+    int64[1] end={9223372036854775807}, int64[1] two={2}> {
+    y = Slice(x, start, end, zero, two) at = NonZero(m) }"""
+FEW = {"profile": {"x": [[1, 2], [2, 2], [3, 2]]}}
 
 CASES = [
+    Case("slice-before-stepping", STRIDED % -2, STRIDED % -3, options=FEW, scopes=["top"]),
     Case("count-range-in-integers", RANGE % "frames", RANGE % "x", scopes=["top"]),
     Case("compute-size-on-device", CUT % "bool[10]", CUT % "bool[N]", id="count", scopes=["top"]),
     Case("compute-size-on-device", CUT % "int32[65]", CUT % "int32[64]", id="long", scopes=["top"]),

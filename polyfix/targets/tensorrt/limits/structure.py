@@ -87,6 +87,13 @@ TABLE = [
         error="CHECK(static_cast<size_t>(i) < op->input_size()) failed",
         advice="Give both branches' outputs the same shape.",
     ),
+    refuses(branches.branches_differ_beside_loop, on="rtx", error="Expect the graph has single block"),
+    refuses(
+        branches.branch_size_from_data,
+        on="rtx",
+        error="Myelin error from unknown graph In addMyelinTensor",
+        advice="Select ahead of the If or behind it.",
+    ),
     # Loop and Scan
     refuses(
         loops.loop_condition_absent, error="Node input was not registered", advice="Give the Loop a condition input."

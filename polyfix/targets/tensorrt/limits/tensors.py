@@ -204,6 +204,7 @@ TABLE = [
         advice="Pass the size as an INT64 input.",
     ),
     refuses(sizes.scales_from_unfit_input, on="trt>=10 rtx", error=_NOT_A_SHAPE_TENSOR),
+    refuses(sizes.one_step_from_end, on="rtx", error="Assertion x != nullptr failed. In setFaultMessage"),
     refuses(
         sizes.non_zero,
         on="rtx",
