@@ -36,6 +36,10 @@ from polyfix.verify.narrowing import review
 from polyfix.verify.original import Original
 from polyfix.verify.values import doubts
 
+# Up to this size of the weights and the data, the compiler works while the outputs are compared.
+_SIDE_BY_SIDE_BYTES = 2**29
+_LARGE_WEIGHTS = 2**25
+
 
 class Job:
     def __init__(
@@ -88,6 +92,7 @@ class Job:
             model, has_weights_file = self._load(output)
             original = Original(self.recipe, model, self._cleanup)
             first.callback(original.runtime.stop)  # Windows deletes no file that a process has open
+            self.target.warm_up(self.recipe.options, self._progress, first)
             rewriter = self.recipe.start(model)
             report.checks += original.run(rewriter.work)
 
@@ -97,8 +102,12 @@ class Job:
             report.blockers = rewriter.blockers()
 
             rewriter, narrowing_checks = review.settle(rewriter, original, report, self.target.is_installed)
+            if report.bytes_before > _LARGE_WEIGHTS:
+                original.runtime.stop()  # writing the model takes their memory twice more
             is_final = not rewriter.has_measured_passes
             draft = self._write(rewriter, output if is_final else original.scratch / "unmeasured.onnx")
+            if is_final and original.feeds and draft.size + original.data_bytes < _SIDE_BY_SIDE_BYTES:
+                self.target.begin(rewriter.work, draft.path, original.feeds, original.sampler)
             compare_outputs(rewriter, draft.path, original, report)
             report.checks += narrowing_checks
 
@@ -160,7 +169,7 @@ class Job:
 
     def _ask_compiler(self, rewriter: Rewriter, draft: Draft, original: Original) -> None:
         report, work = self.report, rewriter.work
-        self.feeds = [run.feed for run in original.verifier.runs] if original.verifier else []
+        self.feeds = original.feeds
         self.verdict = verdict = self.target.confirm_best(
             work, draft.path, self.feeds, original.sampler, self._progress
         )

@@ -5,7 +5,8 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
-HEARTBEAT_SECONDS = 10
+# The pause between two signs of life, at first and once a step has lasted a while.
+_SHORT_PAUSE, _LONG_PAUSE, _A_WHILE = 2, 10, 30
 
 
 class Progress:
@@ -22,6 +23,6 @@ class Progress:
     def beat(self, detail: str = "") -> None:
         """Call this often; it speaks only now and then."""
         now = time.monotonic()
-        if now - self._spoke >= HEARTBEAT_SECONDS:
+        if now - self._spoke >= (_SHORT_PAUSE if now - self._started < _A_WHILE else _LONG_PAUSE):
             self._spoke = now
             self._say(f"{self._step}: {detail or 'still running'} ({now - self._started:.0f} s)")

@@ -5,7 +5,8 @@
     benchmark.py growth    20,000 nodes and 200,000
     benchmark.py weights   2.5 GB of external weights
 
-Every layer has run-time shape arithmetic, PyTorch's squeeze-If and a Mish. Output checks are off.
+Every layer has run-time shape arithmetic, PyTorch's squeeze-If and a Mish. Output checks are off;
+benchmark_checks.py measures those.
 """
 
 from __future__ import annotations

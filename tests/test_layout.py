@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[1]
 # A module may import from its own part, and from those after it.
 LAYERS = """
     extension api diagnosis stages job build_plugins targets verify compare rewrite passes rules authoring forms report
-    files facts ir options process progress errors shell words
+    files facts ir options process progress spill errors shell words
 """.split()  # noqa: SIM905
 
 

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from polyfix import spill
 from polyfix.report.record import OutputError
-
-_CHUNK = 2**18
 
 
 class Tally:
@@ -34,9 +33,8 @@ class Tally:
             equal = int(np.count_nonzero(want.astype(object) == got.astype(object)))
             self._count(equal, want.size - equal)
         else:
-            want, got = want.ravel(), got.ravel()
-            for start in range(0, want.size, _CHUNK):
-                self._measure(want[start : start + _CHUNK], got[start : start + _CHUNK])
+            for a, b in spill.pieces(want, got):
+                self._measure(a, b)
 
     def _count(self, equal: int, unmatched: int) -> None:
         self._values += equal + unmatched

@@ -99,6 +99,7 @@ class Rewriter:
             with watched, self.work.applying(rule.name):
                 for result in call_pass(rule, self.work, offered):
                     self._take(rule, result)
+            self._progress.beat()
         return len(journal) > before
 
     def _take(self, rule: Rule, result: Change | NeedsOpset | Kept) -> None:

@@ -78,6 +78,12 @@ class Target(Dialect):
     def is_installed(self) -> bool:
         return self.installed_version() == self.version
 
+    def warm_up(self, options: Options, progress: Progress, cleanup: contextlib.ExitStack) -> None:
+        """Start the compiler in the background, for the next `confirm`. `cleanup` ends it."""
+
+    def begin(self, work: Workspace, path: Path, feeds: Sequence[Feed], sampler: Sampler) -> None:
+        """After `warm_up`, let the compiler begin on a model that will be passed to `confirm` as it is."""
+
     def confirm(
         self, work: Workspace, path: Path, feeds: Sequence[Feed], sampler: Sampler, progress: Progress
     ) -> Verdict:

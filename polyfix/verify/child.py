@@ -11,15 +11,19 @@ import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
 from typing import Any
 
 from polyfix.errors import brief
 from polyfix.progress import Progress
+from polyfix.verify import wire
 
 CPU_WORKER = "polyfix.verify.cpu_worker"
 # The child finds modules where its parent does, and not in the current folder, which may hold an `onnx.py`.
 _SERVE = "import sys; sys.path[:] = sys.argv[2:]; from polyfix.verify import serve; serve.main(sys.argv[1])"
+_POLL_SECONDS = 0.2
 
 
 class ChildError(Exception):
@@ -34,12 +38,20 @@ class ChildTimeout(ChildError):
     pass
 
 
+@dataclass(frozen=True)
+class _Call:
+    request: tuple[str, tuple[Any, ...]]
+    reply: Future[tuple[bool, Any]]
+    deadline: float
+
+
 class Child:
     """The process starts with the first call, and again after a crash or a timeout."""
 
     def __init__(self, worker: str, timeout: float, progress: Progress) -> None:
         self._worker, self._timeout, self._progress = worker, timeout, progress
         self._process: subprocess.Popen[bytes] | None = None
+        self._ahead: deque[_Call] = deque()
 
     def __enter__(self) -> Child:
         return self
@@ -54,35 +66,43 @@ class Child:
     def stop(self) -> None:
         if (process := self._process) is not None:
             self._process = None
+            self._ahead.clear()
             process.kill()
+            self._exchanges.shutdown(cancel_futures=True)
             with contextlib.suppress(OSError), process:
                 pass
 
-    def call(self, function: str, *arguments: Any) -> Any:
+    def ahead(self, function: str, *arguments: Any) -> None:
+        """Have the child begin a call that will come next. If another one comes, the process is started anew."""
         if self._process is None:
             command = [sys.executable, "-c", _SERVE, self._worker, *filter(None, sys.path)]
             self._process = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
             )
-        process, deadline = self._process, time.monotonic() + self._timeout
-        with ThreadPoolExecutor(1) as pool:
-            reply = pool.submit(_exchange, process, (function, arguments))
-            try:
-                while not wait([reply], min(1, max(0, deadline - time.monotonic()))).done:
-                    if time.monotonic() >= deadline:
-                        raise ChildTimeout(f"it ran past the time limit of {self._timeout:g} s (--timeout)")
-                    self._progress.beat()
-            except BaseException:
-                process.kill()
-                wait([reply])
-                self.stop()
-                raise
+            self._exchanges = ThreadPoolExecutor(1)
+        reply = self._exchanges.submit(_exchange, self._process, (function, arguments))
+        self._ahead.append(_Call((function, arguments), reply, time.monotonic() + self._timeout))
+
+    def call(self, function: str, *arguments: Any) -> Any:
+        if self._ahead and self._ahead[0].request != (function, arguments):
+            self.stop()
+        if not self._ahead:
+            self.ahead(function, *arguments)
+        process, call = self._process, self._ahead.popleft()
+        assert process is not None
         try:
-            succeeded, result = reply.result()
+            while not wait([call.reply], min(_POLL_SECONDS, max(0, call.deadline - time.monotonic()))).done:
+                if time.monotonic() >= call.deadline:
+                    raise ChildTimeout(f"it ran past the time limit of {self._timeout:g} s (--timeout)")
+                self._progress.beat()
+            succeeded, result = call.reply.result()
         except (EOFError, OSError, pickle.UnpicklingError):
             status = process.wait()
             self.stop()
             raise ChildCrash(f"its process crashed ({_cause(status)})") from None
+        except BaseException:
+            self.stop()
+            raise
         if not succeeded:
             raise ChildError(brief(result, 600))
         return result
@@ -90,9 +110,8 @@ class Child:
 
 def _exchange(process: subprocess.Popen[bytes], request: Any) -> Any:
     assert process.stdin is not None and process.stdout is not None
-    pickle.dump(request, process.stdin, pickle.HIGHEST_PROTOCOL)
-    process.stdin.flush()
-    return pickle.load(process.stdout)
+    wire.send(process.stdin, request)
+    return wire.receive(process.stdout, may_spill=True)
 
 
 def _cause(status: int) -> str | None:

@@ -37,8 +37,10 @@ def load(path: str, runtime: str, libraries: Sequence[str] = (), functions: byte
     for library in libraries:
         options.register_custom_ops_library(library)
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    each_run = onnxruntime.RunOptions()  # without this, the memory of runs at several sizes would add up
+    each_run.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
     types = [output.type for output in session.get_outputs()]
-    _run = lambda names, feed: [*map(_as_declared, session.run(names, feed), types)]  # noqa: E731
+    _run = lambda names, feed: [*map(_as_declared, session.run(names, feed, each_run), types)]  # noqa: E731
 
 
 def _as_declared(output: Any, declared: str) -> Any:

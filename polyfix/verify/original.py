@@ -14,13 +14,14 @@ import onnx_ir as ir
 from polyfix.authoring import Workspace
 from polyfix.errors import PolyfixError
 from polyfix.files import Draft, load_model
+from polyfix.files.inputs import Feed
 from polyfix.ir import cuts
 from polyfix.report import Check, Outcome
 from polyfix.rewrite.recipe import Recipe
 from polyfix.rewrite.rewriter import Rewriter
 from polyfix.verify import checker
 from polyfix.verify.child import CPU_WORKER, Child
-from polyfix.verify.runs import Runnable, Verifier
+from polyfix.verify.runs import Runnable, Verifier, size_in_bytes
 from polyfix.verify.samples import Sampler
 from polyfix.verify.values.domain import Domain
 from polyfix.verify.values.kinds import Narrowing, expected
@@ -42,6 +43,8 @@ class Original:
             if not isinstance(source, Path):
                 source = cleanup.enter_context(Draft(load_model(source), self.scratch / "original.onnx")).path
             self._runnable = Runnable.of(model, source)
+            if not self._runnable.replaced:
+                self.runtime.ahead("load", *self._runnable.load_arguments())
 
     @property
     def file(self) -> Path:
@@ -50,6 +53,17 @@ class Original:
     @functools.cached_property
     def scratch(self) -> Path:
         return Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="polyfix-")))
+
+    @property
+    def feeds(self) -> list[Feed]:
+        """The inputs that it ran on."""
+        return [run.feed for run in self.verifier.runs] if self.verifier else []
+
+    @property
+    def data_bytes(self) -> int:
+        """Of the inputs and outputs of its largest run."""
+        runs = self.verifier.runs if self.verifier else ()
+        return max((size_in_bytes([*run.feed.values(), *run.outputs]) for run in runs), default=0)
 
     def run(self, work: Workspace) -> list[Check]:
         """`work` has the model with its declarations repaired, and with no other fix."""

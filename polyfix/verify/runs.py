@@ -6,13 +6,14 @@ import contextlib
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from polyfix import spill
 from polyfix.authoring import Workspace
 from polyfix.errors import PolyfixError
 from polyfix.files import Draft
@@ -30,6 +31,7 @@ from polyfix.verify.samples import FLAVOURS, Sampler
 ORT, REFERENCE = "ONNX Runtime", "onnx.reference"
 
 _ENOUGH_SIZES = 4
+_LARGE_OUTPUTS = 2**26
 _SERIAL = ("ScatterND", "TreeEnsembleClassifier")
 _CANNOT_RUN = re.compile(
     r"NOT_IMPLEMENTED|is not a registered function/op|No Op registered|Unsupported model IR version"
@@ -59,6 +61,10 @@ class Runnable:
         serial = any(node.op_type in _SERIAL for graph in graphs.all_graphs(model) for node in graph)
         return cls(path, inputs, serial, standard_forms.replaced(model))
 
+    def load_arguments(self, runtime: str = ORT) -> tuple[Any, ...]:
+        """Those of `cpu_worker.load`."""
+        return str(self.path), runtime, *own_operators.for_runtime(), self.serial
+
     def adapt(self, feed: Feed) -> Feed:
         """An input with a default is in the feed only if it is frozen."""
         types = {name: dtype for name, dtype in self.inputs.items() if name in feed}
@@ -87,7 +93,10 @@ class Verifier:
 
     def run(self, model: Runnable, runtime: str, feed: Feed) -> list[Any]:
         self._load(model, runtime)
-        return self._child.call("run", model.adapt(feed))
+        outputs = self._child.call("run", model.adapt(feed))
+        if size_in_bytes(outputs) >= _LARGE_OUTPUTS:  # the runtime would hold on to their memory during the next run
+            self._child.stop()
+        return outputs
 
     def replay(self, model: Runnable, more: Sequence[Feed] = ()) -> Iterator[list[Any]]:
         """Another model's outputs for the input of each run and `more`, in the runtime that ran the original."""
@@ -114,7 +123,7 @@ class Verifier:
                 if model.replaced:
                     draft = Draft(standard_forms.in_standard_form(path), self._scratch / "standard.onnx")
                     path = self._standard_form.enter_context(draft).path
-                self._child.call("load", str(path), runtime, *own_operators.for_runtime(), model.serial)
+                self._child.call("load", *replace(model, path=path).load_arguments(runtime))
             self._loaded = (model.path, runtime)
 
     def run_original(self, original: Runnable, repaired: Callable[[], Runnable]) -> Check:
@@ -262,13 +271,18 @@ class Verifier:
         return Check("outputs", Outcome.PASSED, detail)
 
 
+def size_in_bytes(arrays: Iterable[Any]) -> int:
+    return sum(getattr(array, "nbytes", 0) for array in arrays)
+
+
 def describe(feed: Feed) -> str:
     shapes = [f"{name}:{list(array.shape)}".replace(" ", "") for name, array in feed.items() if hasattr(array, "shape")]
     return " ".join(shapes[:4]) + " ..." * (len(shapes) > 4) or "no inputs"
 
 
 def _is_blank(output: Any) -> bool:
-    return isinstance(output, np.ndarray) and output.dtype.kind == "f" and not np.isfinite(output).any()
+    is_float = isinstance(output, np.ndarray) and output.dtype.kind == "f"
+    return is_float and not any(np.isfinite(piece).any() for (piece,) in spill.pieces(output))
 
 
 def _worth(runs: Sequence[Run]) -> tuple[int, int]:

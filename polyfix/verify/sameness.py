@@ -5,11 +5,14 @@ It shares its test of closeness and its precisions with the comparators of `poly
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from polyfix import spill
 from polyfix.compare.tolerance import PRECISIONS, are_close, is_float, widened
 
 # Relative tolerance by the size of a float in bytes. It leaves room for sums taken in another order.
@@ -17,6 +20,7 @@ _TOLERANCES = {8: 1e-6, 4: PRECISIONS["fp32"], 2: PRECISIONS["fp16"], 1: PRECISI
 USUAL_TOLERANCE = _TOLERANCES[4]
 _MASK_CONSTANTS = 1e4  # values this large would excuse any error beside them
 _SIZE_OF_ZEROS = 1e-2  # an output of only zeros has no scale of its own
+_SAMPLE = 2**20
 
 # For an output that was computed in FP16 throughout.
 _HALF_RELATIVE = 0.02  # of each value
@@ -79,15 +83,18 @@ def agreement(expected: Any, actual: Any, bound: Bound) -> Agreement:
     if (want.dtype, got.dtype) == (np.uint64, np.int64):  # a target without UINT64 gives the same bits
         got = got.view(np.uint64)
     if not is_float(want):
-        same = want.astype(object) == got.astype(object) if want.dtype != got.dtype else want == got
+        common = want.dtype if want.dtype == got.dtype else object
+        same = (a.astype(common, copy=False) == b.astype(common, copy=False) for a, b in spill.pieces(want, got))
         return Agreement(fault=_strays(want, got, same, bound))
-    tolerance = max(bound.tolerance, _TOLERANCES.get(min(want.itemsize, got.itemsize), _TOLERANCES[8]))
-    want, got = widened(want), widened(got)
     if bound.half:
-        return _in_half(want, got, bound)
+        return _in_half(widened(want), widened(got), bound)
+    if want.dtype == got.dtype and all(np.array_equal(a, b) for a, b in spill.pieces(want, got)):
+        return Agreement()
+    tolerance = max(bound.tolerance, _TOLERANCES.get(min(want.itemsize, got.itemsize), _TOLERANCES[8]))
     # An output that is all rounding noise, such as the sum of a centred row, may be off by about that noise.
     slack = max(tolerance * _magnitude(want), min(bound.noise, tolerance * _SIZE_OF_ZEROS))
-    return Agreement(fault=_strays(want, got, are_close(want, got, tolerance, slack), bound))
+    close = (are_close(a, b, tolerance, slack) for a, b in spill.pieces(want, got))
+    return Agreement(fault=_strays(want, got, close, bound))
 
 
 def largest_change(before: Any, after: Any) -> float:
@@ -109,22 +116,33 @@ def overall_error(want: np.ndarray, got: np.ndarray) -> float:
 
 
 def _magnitude(array: np.ndarray) -> float:
-    """How large the values usually are: the 90th percentile. A few large values among tiny ones count too."""
-    sizes = np.abs(array[np.abs(array) < _MASK_CONSTANTS])
-    if not sizes.any():
+    """How large the values usually are: the 90th percentile. A few large values among tiny ones count too.
+
+    Past a million values, the percentile is that of a seeded sample of a million.
+    """
+    rng, share, largest, sample = np.random.default_rng(0), _SAMPLE / array.size, 0.0, []
+    for (piece,) in spill.pieces(array):
+        sizes = np.abs(widened(piece))
+        sizes = sizes[sizes < _MASK_CONSTANTS]
+        largest = max(largest, float(sizes.max(initial=0)))
+        sample.append(sizes if share >= 1 else rng.choice(sizes, math.ceil(share * sizes.size)))
+    if not largest:
         return _SIZE_OF_ZEROS
-    usual, largest = np.quantile(sizes, [0.9, 1])
-    return float(max(usual, min(largest, _SIZE_OF_ZEROS)))
+    return max(float(np.quantile(np.concatenate(sample), 0.9)), min(largest, _SIZE_OF_ZEROS))
 
 
-def _strays(want: np.ndarray, got: np.ndarray, same: Any, bound: Bound) -> str:
-    wrong = want.size - np.count_nonzero(same)
+def _strays(want: np.ndarray, got: np.ndarray, same: Iterable[np.ndarray], bound: Bound) -> str:
+    """`same` says for each value whether it agrees, in flat pieces."""
+    wrong = before = 0
+    for piece in same:
+        if not wrong:
+            before += piece.size if piece.all() else int(np.argmin(piece))
+        wrong += piece.size - int(np.count_nonzero(piece))
     if wrong <= (_JUMPS * want.size if bound.half and bound.has_steps else 0):
         return ""
-    first = tuple(np.argwhere(~np.asarray(same))[0].tolist())
-    shown = "{:.9g}".format if is_float(want) else str
-    where = f"at {list(first)} it is {shown(got[first])} in place of {shown(want[first])}"
-    return f"{wrong:,} of {want.size:,} values differ; {where}"
+    first = tuple(map(int, np.unravel_index(before, want.shape)))
+    was, now = (f"{widened(np.asarray(x[first])).item():.9g}" if is_float(want) else x[first] for x in (want, got))
+    return f"{wrong:,} of {want.size:,} values differ; at {list(first)} it is {now!s} in place of {was!s}"
 
 
 def _in_half(want: np.ndarray, got: np.ndarray, bound: Bound) -> Agreement:
@@ -137,7 +155,7 @@ def _in_half(want: np.ndarray, got: np.ndarray, bound: Bound) -> Agreement:
     same = are_close(a, b, _HALF_RELATIVE, _HALF_SPREAD * size + floor)
     distance = _root_mean_square(a[same & usual] - b[same & usual])
     error = distance / max(size, floor)
-    if fault := _strays(want, got, same, bound):
+    if fault := _strays(want, got, [np.ravel(same)], bound):
         return Agreement(error, fault)
     if error > bound.half and distance > min(bound.noise, _HALF_FLOOR):
         return Agreement(error, f"the relative error is {error:.2g}")

@@ -10,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 import onnx_ir as ir
 
+from polyfix import spill
 from polyfix.authoring import Workspace
 from polyfix.errors import PolyfixError
 from polyfix.facts import Dim, symbolic
@@ -128,11 +129,17 @@ class Sampler:
             low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
         if low > high:
             raise PolyfixError(f"The range of values for '{name}' is empty: [{low},{high}].")
-        try:
-            data = (
-                rng.uniform(low, high, shape) if is_float else rng.integers(int(low), int(high), shape, endpoint=True)
-            )
+
+        def numbers(size: int | Shape) -> np.ndarray:
+            data = rng.uniform(low, high, size) if is_float else rng.integers(int(low), int(high), size, endpoint=True)
             return np.asarray(data).astype(dtype)
+
+        try:
+            if np.empty(shape, dtype).nbytes < spill.LARGE_BYTES:  # this fails at once if no run could hold it
+                return numbers(shape)
+            count = math.prod(shape)
+            parts = (numbers(min(spill.PIECE, count - start)).tobytes() for start in range(0, count, spill.PIECE))
+            return np.frombuffer(spill.spilled(parts), dtype).reshape(shape)
         except (MemoryError, OverflowError, ValueError) as error:
             raise PolyfixError(
                 f"Cannot make up data for '{name}' of {list(shape)} in [{low},{high}]: {error}"

@@ -2,16 +2,17 @@
 
 import importlib
 import os
-import pickle
 import queue
 import threading
 from typing import Any, BinaryIO
+
+from polyfix.verify import wire
 
 
 def _listen(pipe: BinaryIO, requests: queue.Queue[Any]) -> None:
     try:
         while True:
-            requests.put(pickle.load(pipe))
+            requests.put(wire.receive(pipe))
     finally:  # the parent is gone, so a build of many minutes is of no use to anyone
         os._exit(0)
 
@@ -24,10 +25,11 @@ def main(worker: str) -> None:
     module = importlib.import_module(worker)
     threading.Thread(target=_listen, args=(pipe, requests), daemon=True).start()
     while True:
-        name, arguments = requests.get()
-        try:
-            reply = True, getattr(module, name)(*arguments)
-        except Exception as error:
-            reply = False, str(error) or type(error).__name__
-        pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
-        replies.flush()
+        wire.send(replies, _answer(module, *requests.get()))  # no variable holds the arrays on into the next call
+
+
+def _answer(module: Any, name: str, arguments: tuple[Any, ...]) -> tuple[bool, Any]:
+    try:
+        return True, getattr(module, name)(*arguments)
+    except Exception as error:
+        return False, str(error) or type(error).__name__

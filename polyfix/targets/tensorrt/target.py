@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
@@ -22,6 +23,7 @@ from polyfix.targets.tensorrt.libraries import list_plugins, usage
 from polyfix.targets.tensorrt.limits import TABLE
 from polyfix.targets.tensorrt.plugins import Registry
 from polyfix.targets.tensorrt.precisions import precisions
+from polyfix.verify.child import Child
 from polyfix.verify.compiler import Verdict
 from polyfix.verify.samples import Sampler
 
@@ -56,6 +58,7 @@ class TensorRT(Target):
     module = "tensorrt"
 
     plugins: Registry
+    _warm: Child | None = None
 
     def __init__(self, version: Version, *, no_bool: bool = False) -> None:
         super().__init__(version, no_bool=no_bool)
@@ -80,11 +83,25 @@ class TensorRT(Target):
         """
         return self.within("trt>=11 rtx") or (self.within("trt>=10") and bool(precisions(model)))
 
+    def warm_up(self, options: Options, progress: Progress, cleanup: contextlib.ExitStack) -> None:
+        if options.check != "none" and self.is_installed:
+            self._warm = cleanup.enter_context(check.started(self.module, options, progress))
+            cleanup.callback(setattr, self, "_warm", None)
+
+    def begin(self, work: Workspace, path: Path, feeds: Sequence[Feed], sampler: Sampler) -> None:
+        if self._warm:
+            self._warm.ahead("compile_model", *check.request(self.module, work, path, sampler, feeds, self._weak(work)))
+
     def compile(
         self, work: Workspace, path: Path, feeds: Sequence[Feed], sampler: Sampler, progress: Progress
     ) -> Verdict:
-        weak = None if self.is_strongly_typed(work.model) else precisions(work.model)
-        return check.confirm(self.module, work, path, sampler, feeds, progress, weak)
+        child, self._warm = self._warm or check.started(self.module, work.options, progress), None
+        with child:
+            return check.confirm(child, self.module, work, path, sampler, feeds, progress, self._weak(work))
+
+    def _weak(self, work: Workspace) -> list[str] | None:
+        """The builder's precision flags for a weakly typed network, and None for a strongly typed one."""
+        return None if self.is_strongly_typed(work.model) else precisions(work.model)
 
     def next_command(self, work: Workspace, output: Path) -> str:
         return commands.convert(self, work, output, strongly_typed=self.is_strongly_typed(work.model))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import onnx_ir as ir
 
-from polyfix import shell
+from polyfix import shell, spill
 from polyfix.authoring import Workspace
 from polyfix.errors import PolyfixError
 from polyfix.files.inputs import Feed
@@ -255,7 +255,8 @@ def _size(array: object) -> int:
 
 def _ends(arrays: Iterable[np.ndarray]) -> tuple[float, float]:
     """The least and the greatest finite value."""
-    numbers = (array if array.dtype.kind in "iuf" else array.astype(np.float32) for array in arrays)
+    parts = (piece for array in arrays for (piece,) in spill.pieces(np.asarray(array)))
+    numbers = (part if part.dtype.kind in "iuf" else part.astype(np.float32) for part in parts)
     ends = [end.item() for x in (x[np.isfinite(x)] for x in numbers) if x.size for end in (x.min(), x.max())]
     return min(ends, default=0), max(ends, default=0)
 
