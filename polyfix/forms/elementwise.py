@@ -118,3 +118,9 @@ def power_of_negative_zero(node: NodeView) -> bool:
     if node[0].dtype in INTEGERS or node.producer(0, "Abs", *DEQUANTIZING) or exponent is None or exponent.size != 1:
         return False
     return exponent.item() == 0.5 or (exponent.item() > 0 and exponent.item() % 2 == 0)
+
+
+@form("RandomNormalLike", "RandomUniformLike")
+def random_like_constant(node: NodeView) -> bool:
+    """Random numbers in the shape of an initializer."""
+    return node.is_initializer(0)

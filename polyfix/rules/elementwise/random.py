@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from polyfix.authoring import Grade, Site, Tensor, rule
-from polyfix.forms.elementwise import random_seed
+from polyfix.forms.elementwise import random_like_constant, random_seed
 from polyfix.forms.operators import missing_operator
 from polyfix.rules.support.blocks import cut, full, unsqueeze, widened, within_budget
 
@@ -39,6 +39,13 @@ def draw_multinomial(op: Site, x: Tensor, *, dtype: int, sample_size: int, seed:
 def drop_random_seed(op: Site) -> list[Tensor]:
     """Removes `seed`, for a model whose random numbers need not be the same from run to run."""
     return op.same(seed=None)
+
+
+@rule(*random_like_constant.operators, cures=random_like_constant)
+def draw_by_shape(op: Site, like: Tensor) -> Tensor:
+    """RandomNormal or RandomUniform with the constant's shape and type, in place of the operator that reads them."""
+    settings = {name: op.view.attr(name) for name in op.node.attributes if name != "dtype"}
+    return op.emit(op.view.operator.removesuffix("Like"), shape=list(like.shape), dtype=op.outputs[0].dtype, **settings)
 
 
 @rule("Dropout", cures=missing_operator)

@@ -1,6 +1,6 @@
 import numpy as np
 from dice import one_node
-from harness import parse, rewrite, rule_tests, runner
+from harness import parse, rewrite, rtx_errors, rule_tests, runner, sample_feeds
 from models.htp import unary
 
 CASES = [
@@ -33,3 +33,13 @@ def test_seed_is_a_blocker_until_the_user_gives_it_up():
     model = parse("(float[2] x) => (float[2] y) { y = RandomUniformLike<seed=1.0>(x) }")
     assert [blocker.misread for blocker in rewrite(model).blockers] == [True]
     assert rewrite(model, enable=("drop-random-seed",)).blockers == []
+
+
+def test_numbers_in_the_shape_of_a_constant_are_drawn_by_that_shape():
+    model = parse("""(float[B,2] x) => (float[B,2] y) <float[2] like={0, 0}> {
+        noise = RandomUniformLike<low=5.0, high=6.0>(like)  y = Add(x, noise) }""")
+    result = rewrite(model, "trt10.3")
+    assert "draw-by-shape" in result.rules
+    (y,) = runner(result.model)({"x": np.zeros((1, 2), np.float32)})
+    assert y.shape == (1, 2) and ((y >= 5) & (y <= 6)).all()
+    assert not rtx_errors(result.model, result.work, *sample_feeds(result.work))

@@ -221,6 +221,7 @@ TABLE = [
     refuses(
         elementwise.floored_float_mod, error="The fmod attribute is set to 0. Inputs cannot be of floating point types."
     ),
+    refuses(elementwise.random_like_constant, on="trt", error="The input tensor cannot be an initializer."),
     misreads(
         elementwise.random_seed,
         "A random operator ignores its `seed`, so its numbers cannot be reproduced from it.",
