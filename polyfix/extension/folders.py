@@ -88,7 +88,7 @@ def run(tool: ModelTool, folder: Path, destination: Path, suffix: str, handle: C
         pool.shutdown()
     reports = [future.result() for future in futures]
     for name, report in zip(names, reports, strict=True):
-        report.model, report.target = str(name), target
+        report.model, report.target = name.as_posix(), target
     statuses = set(map(status, reports))
     (G_LOGGER.info if statuses == {"ok"} else G_LOGGER.warning)(table(reports))
     files.save(reports)

@@ -135,10 +135,10 @@ def test_the_data_is_not_overwritten():
 
 
 def test_each_command_takes_the_files():
-    model, said = saved(ONE, "m.onnx"), "1 run on the given data: x:[1,2]"
-    assert said in sanitize(model, "o.onnx", "--target", "trt8.6", "--load-inputs", "x.npy").text
-    assert said in polygraphy("check", "polyfix", model, "--target", "trt8.6", "--load-inputs", "x.npy").text
-    assert said in polygraphy("convert", model, "--polyfix", "-o", "o.onnx", "--load-inputs", "x.npy").text
+    model, said, data = saved(ONE, "m.onnx"), "1 run on the given data: x:[1,2]", ("--load-inputs", "x.npy", "-v")
+    assert said in sanitize(model, "o.onnx", "--target", "trt8.6", *data).text
+    assert said in polygraphy("check", "polyfix", model, "--target", "trt8.6", *data).text
+    assert said in polygraphy("convert", model, "--polyfix", "-o", "o.onnx", *data).text
     assert said in polyfix.fix(model, target="trt8.6", data=Path("x.npy")).report.checks[2].detail
     Path("list.txt").write_text("x:=x.raw")
     (wanted := X * np.tanh(np.log1p(np.exp(X)))).tofile("y.raw")
