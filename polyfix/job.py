@@ -34,6 +34,7 @@ from polyfix.verify.fp16.bench import Fp16Bench
 from polyfix.verify.integer_kernels import quantized_layers
 from polyfix.verify.narrowing import review
 from polyfix.verify.original import Original
+from polyfix.verify.scores import score_spreads
 from polyfix.verify.values import doubts
 
 # Up to this size of the weights and the data, the compiler works while the outputs are compared.
@@ -95,6 +96,8 @@ class Job:
             self.target.warm_up(self.recipe.options, self._progress, first)
             rewriter = self.recipe.start(model)
             report.checks += original.run(rewriter.work)
+            rewriter.score_spreads = score_spreads(rewriter.work, original)
+            original.recipe = replace(original.recipe, score_spreads=rewriter.score_spreads)
 
             self._progress.step("Rewriting")
             rewriter.rewrite()

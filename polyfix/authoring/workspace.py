@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from polyfix.facts import Facts, Inference
 from polyfix.forms.dialect import Dialect
+from polyfix.ir import graphs
 from polyfix.ir.editor import Editor
 from polyfix.ir.profile import Profile
 from polyfix.options import Options
@@ -22,6 +23,15 @@ class Workspace(Editor):
     @property
     def opset(self) -> int:
         return self.model.opset_imports.get("", 0)
+
+    @property
+    def has_known_floats(self) -> bool:
+        """Whether the checks run on floats like the user's: data or a range was given for each such input."""
+        ports = (
+            value for value in graphs.fed_inputs(self.model.graph) if value.dtype and value.dtype.is_floating_point()
+        )
+        ranges = self.options.value_ranges
+        return self.options.data is not None or "" in ranges or all(value.name in ranges for value in ports)
 
     def learn(self) -> Facts:
         """Facts for the model as it is now, those inside bodies included."""

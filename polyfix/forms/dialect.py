@@ -81,6 +81,8 @@ class Dialect:
     computes_in_fp16 = False
     # Whether it has fast kernels for activations that are far less accurate than its floats.
     has_coarse_kernels = False
+    # Whether it runs an operator in integers only if each of its float tensors is quantized.
+    needs_whole_units = False
     # Whether a Slice can end at a position that was computed from the data. Where it cannot, NonZero makes the size.
     slices_by_data = True
     # Whether it has Loop.

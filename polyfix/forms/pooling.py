@@ -89,9 +89,22 @@ def padded_average(node: NodeView) -> bool:
     kernel, is_same = node.attr("kernel_shape"), node.attr("auto_pad").startswith("SAME")
     if any(node.attr("pads") or ()) or (is_same and max(kernel) > 1):
         return True
-    axes = zip(node[0].dims[2:], kernel, node.attr("strides") or [1] * len(kernel), strict=True)
-    spares = (isinstance(size, int) and (size - extent) % stride for size, extent, stride in axes)
-    return bool(node.attr("ceil_mode")) and any(spares)
+    return _overhangs(node)
+
+
+def _overhangs(node: NodeView) -> bool:
+    """Whether `ceil_mode` adds a window."""
+    if not node.attr("ceil_mode") or node.attr("auto_pad").startswith("SAME"):
+        return False
+    rooms = spare_room(node)
+    pairs = zip(rooms, node.attr("strides") or [1] * len(rooms), strict=True)
+    return any(isinstance(room, int) and room % stride for room, stride in pairs)
+
+
+@form("AveragePool")
+def quantized_overhang(node: NodeView) -> bool:
+    """AveragePool behind a DequantizeLinear, whose last window `ceil_mode` puts past the data."""
+    return is_dequantized(node) and _overhangs(node)
 
 
 @form("MaxPool")

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import ml_dtypes
 import onnx_ir as ir
 
-from polyfix.facts import NodeView
+from polyfix.facts import Facts, NodeView
+from polyfix.ir import graphs
 from polyfix.ir.traits import QUANTIZING
 
 
@@ -38,3 +39,10 @@ class Grid:
     def ends(self) -> tuple[float, float]:
         limits = ml_dtypes.iinfo(self.codes.numpy())
         return self.scale * (int(limits.min) - self.zero), self.scale * (int(limits.max) - self.zero)
+
+
+def is_quantized(facts: Facts) -> bool:
+    """Whether it rounds more than its weights."""
+    return any(
+        graphs.operator(node) in QUANTIZING and not NodeView(node, facts)[0].is_constant for node in facts.model.graph
+    )

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Set
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import onnx
@@ -30,6 +30,7 @@ class Recipe:
     options: Options
     progress: Progress
     pictures: bool = False
+    score_spreads: Mapping[str, float] = field(default_factory=dict)
 
     def start(self, model: ir.Model | None = None, fuel: float = math.inf) -> Rewriter:
         """A rewriter on the model, by default a fresh copy, with its declarations repaired. `fuel` caps the fixes."""
@@ -37,6 +38,7 @@ class Recipe:
         options = shorthand.spelled_out(self.options, model.graph)
         work = Workspace(model, self.target, options, profile.for_run(model, options))
         rewriter = Rewriter(work, self.progress, Journal(fuel, Camera() if self.pictures else None))
+        rewriter.score_spreads = self.score_spreads
         rewriter.repair_declarations()
         return rewriter
 

@@ -37,6 +37,7 @@ class Rewriter:
         self._rules, self._progress = Selection(work.options), progress or Progress()
         self._withheld = frozenset(itertools.chain(*schedule.LAST_RESORTS))
         self._called_at_first = graphs.called_functions(work.model)
+        self.score_spreads: Mapping[str, float] = {}  # measured on the original, for `soften-masks`
         self._sweeps = self._wanted_opset = 0
         self._last = self._with_profile = Sweep(work, self._rules, self.journal, self._progress, self._withheld)
 
@@ -46,7 +47,7 @@ class Rewriter:
 
     def rewrite(self) -> None:
         with paused_collector():
-            self._run_passes(schedule.OPENING_PASSES)
+            self._run_passes(schedule.OPENING_PASSES, score_spreads=self.score_spreads)
             self._exhaust()
             for names in schedule.LAST_RESORTS:
                 self._withheld -= set(names)

@@ -20,7 +20,7 @@ DECLARATION_PASSES = (
     "fix-output-sizes",
 )
 # Ahead of the rules.
-OPENING_PASSES = ("boolean-ports-to-float", "number-class-labels")
+OPENING_PASSES = ("soften-masks", "boolean-ports-to-float", "number-class-labels")
 
 # A node is offered to its rules in this order, and the first that does not decline takes it. A rule needs an entry only
 # if it competes with another for the same form of the same operator. All the others stand at `THE_REST`, by name.
@@ -80,6 +80,7 @@ SETTLED_PASSES = (
     "narrow-int64-ports",
     "name-mode-bicubic",
     "axes-as-attributes",
+    "complete-quantized-units",
 )
 # If nodes are still refused after all that, each of these groups joins the rules in turn, and it starts over. So a
 # pattern that ends at a later node gets its chance first, and a plugin serves only what no rewrite does.

@@ -15,7 +15,7 @@ import onnx_ir as ir
 from polyfix.compare.tolerance import is_float
 from polyfix.facts import Facts, Inference, NodeView
 from polyfix.forms.dialect import Dialect
-from polyfix.forms.units import Grid
+from polyfix.forms.units import Grid, is_quantized
 from polyfix.ir import graphs
 from polyfix.ir.copy import Copy
 from polyfix.ir.traits import DEQUANTIZING, QUANTIZING
@@ -32,13 +32,6 @@ def ideal_fp16(facts: Facts, target: Dialect) -> ir.Model:
     if any(facts[value].dtype is ir.DataType.FLOAT16 for node in facts.model.graph for value in node.outputs):
         model = rounded(model)
     return _unquantized(model) if is_quantized(facts) else model
-
-
-def is_quantized(facts: Facts) -> bool:
-    """Whether it rounds more than its weights."""
-    return any(
-        graphs.operator(node) in QUANTIZING and not NodeView(node, facts)[0].is_constant for node in facts.model.graph
-    )
 
 
 def _unquantized(model: ir.Model) -> ir.Model:

@@ -1,6 +1,6 @@
 """Activations in forms that the HTP computes to the last digits of FP16.
 
-Its Exp is wrong on arguments past 88, of either sign, so each form clips what it gives to Exp.
+Exp gets only arguments from -40 to 0. The HTP's is wrong past 88, and results within 1 leave a model fit to quantize.
 """
 
 from __future__ import annotations
@@ -12,16 +12,15 @@ import onnx_ir as ir
 from polyfix.authoring import Grade, Need, Site, Tensor, rule
 from polyfix.forms.kernels import ACTIVATIONS, GELUS, MEASURED, Kernel, kernel_at
 from polyfix.forms.spelled_out import fused_gelu
-from polyfix.ir import graphs
 
 COARSE_KERNELS = Need(lambda target: target.has_coarse_kernels)
 
 _EXP_REACH = 40.0
 _GELU_REACH = 7.0
-# The logit of the normal distribution, over x, as a polynomial in (x / 4) ** 2, from the constant term up. The first
+# The logit of the normal distribution, over x, as a polynomial in x * x, from the constant term up. The first
 # is a minimax fit that weighs the negative tail, and the second is what `approximate="tanh"` defines.
-_GELU = (1.594809116, 1.187959625, -0.192140361)
-_TANH_GELU = (math.sqrt(8 / math.pi), math.sqrt(8 / math.pi) * 0.044715 * 16)
+_GELU = (1.594809116, 0.0742474766, -0.000750548286)
+_TANH_GELU = (math.sqrt(8 / math.pi), math.sqrt(8 / math.pi) * 0.044715)
 _TURN = 6.25  # near 2 pi, with so few digits that FP16 holds its multiples up to 500
 
 
@@ -35,7 +34,8 @@ _TURN = 6.25  # near 2 pi, with so few digits that FP16 holds its multiples up t
 def spell_out_activation(op: Site, x: Tensor) -> Tensor | None:
     """Writes an activation whose kernel is too coarse with operators that are accurate and are not fused.
 
-    sigmoid(x) = 1 / (1 + exp(-x)), softplus(x) = relu(x) + log(1 + exp(-|x|)), and Mish and QuickGelu by those.
+    sigmoid(x) = a / (a + b) with a = exp(min(x, 0)) and b = exp(min(-x, 0)), softplus(x) = relu(x) +
+    log(1 + exp(-|x|)), and Mish and QuickGelu by those.
     Tanh gets a lower bound ahead of it, and Sin and Cos an angle less its whole turns.
     It fires where a run of the simulator shows the need. Without such a run on known values, it fires on each
     activation that can be far off. See [the QNN HTP](qnn.md#accuracy).
@@ -44,9 +44,9 @@ def spell_out_activation(op: Site, x: Tensor) -> Tensor | None:
         return None
     match op.node.op_type:
         case "Sigmoid":
-            return _sigmoid_of_negated(op, -x)
+            return _sigmoid(op, x)
         case "QuickGelu":
-            return x * _sigmoid_of_negated(op, x * -op.view.attr("alpha", 1.702))
+            return x * _sigmoid(op, x * op.view.attr("alpha", 1.702))
         case "Softplus":
             return _softplus(op, x)
         case "Mish":
@@ -59,7 +59,7 @@ def spell_out_activation(op: Site, x: Tensor) -> Tensor | None:
 
 @rule(*GELUS, needs=COARSE_KERNELS, grade=Grade.ROUNDING, tolerance=2e-3, finite_only=True)
 def spell_out_gelu(op: Site, x: Tensor) -> dict[ir.Value, Tensor] | None:
-    """gelu(x) = x / (1 + exp(-x * p(x * x))) within 4e-5, for a polynomial p and with its x cut to [-7, 7].
+    """gelu(x) = relu(x) - a * sigmoid(-a * p(a * a)) within 4e-5, for a polynomial p and a = min(|x|, 7).
 
     The HTP's own kernel is coarse in the negative tail: it gives -0.0029 for gelu(-3), which is -0.0040.
     It fires as `spell-out-activation` does, on the operator and on the pattern around Erf.
@@ -70,11 +70,12 @@ def spell_out_gelu(op: Site, x: Tensor) -> dict[ir.Value, Tensor] | None:
     if op.view.operator == "Erf" and (pattern := fused_gelu(op.view)):
         x, last = op.tensor(pattern[0]), pattern[1][-1]
     *lower, highest = _TANH_GELU if op.view.attr("approximate") == "tanh" else _GELU
-    near = op.Clip(x, min=-_GELU_REACH, max=_GELU_REACH)
-    square, total = near * near * (1 / 16), op.const(-highest, x.dtype)
+    size = op.Min(op.Abs(x), _GELU_REACH)
+    square, total = size * size, op.const(-highest, x.dtype)
     for coefficient in reversed(lower):
         total = square * total - coefficient
-    return {last.outputs[0]: x / (op.Exp(near * total) + 1)}
+    odds = op.Exp(size * total)
+    return {last.outputs[0]: op.Relu(x) - size * (odds / (odds + 1))}
 
 
 def unfused(op: Site, x: Tensor) -> Tensor:
@@ -82,8 +83,9 @@ def unfused(op: Site, x: Tensor) -> Tensor:
     return op.Max(x, -_EXP_REACH)
 
 
-def _sigmoid_of_negated(op: Site, x: Tensor) -> Tensor:
-    return op.Reciprocal(op.Exp(op.Clip(x, min=-_EXP_REACH, max=_EXP_REACH)) + 1)
+def _sigmoid(op: Site, x: Tensor) -> Tensor:
+    share, rest = (op.Exp(op.Clip(each, min=-_EXP_REACH, max=0)) for each in (x, -x))
+    return share / (share + rest)
 
 
 def _softplus(op: Site, x: Tensor) -> Tensor:
@@ -110,11 +112,8 @@ def _is_wanted(op: Site) -> bool:
 
 def _will_be_measured(op: Site) -> bool:
     """Made-up floats say nothing of where on its curve an activation works."""
-    options, main = op.work.options, op.work.model.graph
-    if not (op.target.is_simulated and options.verify and options.check == "build" and op.node.graph is main):
-        return False
-    floats = {value.name for value in graphs.fed_inputs(main) if value.dtype and value.dtype.is_floating_point()}
-    return options.data is not None or "" in options.value_ranges or floats <= options.value_ranges.keys()
+    is_run = op.target.is_simulated and op.work.options.verify and op.work.options.check == "build"
+    return is_run and op.node.graph is op.work.model.graph and op.work.has_known_floats
 
 
 def _can_be_far_off(op: Site, kernel: Kernel) -> bool:

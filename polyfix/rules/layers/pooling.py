@@ -22,6 +22,7 @@ from polyfix.forms.pooling import (
     pool_of_large_batch,
     pool_rank,
     pool_window,
+    quantized_overhang,
     window_past_input,
     window_starts_in_padding,
 )
@@ -259,3 +260,16 @@ def col2im_by_gather(op: Site, x: Tensor, image_shape: Tensor, *, block_shape: l
         is_real = is_inside(block, each.count) & (offset < each.extent) & op.Equal(op.Mod(offset, each.dilation), 0)
         y = _sum(op, y, axis, offset / each.dilation * each.count + block, is_real)
     return y.cast(x.dtype)
+
+
+@rule("AveragePool", cures=quantized_overhang)
+def overhang_as_pads(op: Site, x: Tensor, *, kernel_shape: list[int], count_include_pad: int = 0) -> list[Tensor]:
+    """Turns what `ceil_mode` adds into padding that the mean leaves out. Padding that it counts becomes a Pad."""
+    axes = windows(op, sizes(x)[2:], kernel_shape)
+    pads = [*(each.before for each in axes), *(each.after for each in axes)]
+    if count_include_pad and any(pads):
+        x, pads = op.Pad(x, pads=[0, 0, *pads[: len(axes)], 0, 0, *pads[len(axes) :]]), [0] * len(pads)
+    pads[len(axes) :] = [
+        after + max(each.most_overhang, 0) for after, each in zip(pads[len(axes) :], axes, strict=True)
+    ]
+    return op.same(x, ceil_mode=None, auto_pad=None, count_include_pad=None, pads=pads)

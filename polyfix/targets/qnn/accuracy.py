@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 from polyfix.authoring import Workspace
 from polyfix.files.inputs import Feed
+from polyfix.forms.units import is_quantized
 from polyfix.report.record import OutputError
 from polyfix.report.tally import Tally
 from polyfix.targets.qnn.bench import Arrays, Bench
 from polyfix.verify import noise, reach
 from polyfix.verify.child import ChildError, ChildTimeout
-from polyfix.verify.ideal import Distance, distance, ideal_fp16, is_quantized
+from polyfix.verify.ideal import Distance, distance, ideal_fp16
 from polyfix.verify.sameness import Bound, agreement
 
 MAX_ERROR = 0.02  # of each output's norm

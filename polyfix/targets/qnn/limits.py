@@ -102,6 +102,11 @@ _ENTRIES = [
         "With `ceil_mode`, pooling keeps a last window that starts past the input, which ONNX drops.",
     ),
     refuses(pooling.lp_pool_ceil_mode, error="QNN LpPool: ceil_mode=1 is only supported on the QNN GPU backend."),
+    misreads(
+        pooling.quantized_overhang,
+        "A quantized AveragePool with `ceil_mode` divides its last window by too many elements.",
+        advice="Export it without `ceil_mode`.",
+    ),
     refuses(pooling.pool_indices, error="QNN Pool only supports 1 output!"),
     # Norms
     refuses(norms.layer_norm_outputs, error="QNN LayerNorm only support 1 output."),

@@ -6,6 +6,7 @@ fusion, which would turn it off and hide its fault.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Collection, Sequence
 
@@ -13,12 +14,15 @@ import numpy as np
 import onnx_ir as ir
 
 from polyfix.authoring import Workspace
-from polyfix.facts import Fact
+from polyfix.facts import Fact, NodeView
 from polyfix.facts.fact import declare
 from polyfix.files.inputs import Feed
 from polyfix.forms.kernels import inside_kernels, kernels
+from polyfix.forms.units import Grid
 from polyfix.ir import cuts, graphs
+from polyfix.ir.editor import Editor
 from polyfix.ir.traits import DEQUANTIZING, MOVING, QUANTIZING
+from polyfix.passes.quantized_units import requantized
 from polyfix.targets.qnn.accuracy import MAX_ERROR
 from polyfix.targets.qnn.bench import Bench
 from polyfix.verify import reach
@@ -48,6 +52,14 @@ def measure(
     severed = [value for value in outputs if value in ends and not among.isdisjoint(value.consumers())]
     copies = [copy for copy in map(copier.__getitem__, severed) if copy is not None]
     sources.update(zip(cuts.sever(part, copies, [facts[v].dtype or T.FLOAT for v in severed]), severed, strict=True))
+    editor = Editor(part)
+    for port, value in sources.items():
+        if (
+            (node := value.producer())
+            and graphs.operator(node) in DEQUANTIZING
+            and (grid := Grid.of(NodeView(node, facts)))
+        ):
+            editor.divert(port, functools.partial(requantized, editor, grid=grid, domain=node.domain))
     for port, value in (*sources.items(), *zip(part.graph.outputs, outputs, strict=True)):
         declare(port, Fact(facts[value].dtype, facts[value].shape))
     given = [
@@ -106,18 +118,19 @@ def _cuts(work: Workspace) -> set[ir.Value]:
     """All tensors that the HTP takes as inputs and outputs, as far as memory allows. The largest stay uncut."""
     facts, hidden, live = work.facts, inside_kernels(work.facts), _live(work.model)
 
-    def is_port(value: ir.Value, operator: str) -> bool:
+    def is_port(value: ir.Value, node: ir.Node) -> bool:
         fact = facts[value]
         if value not in live or value in hidden or not fact.size or fact.is_constant or fact.rank > _MAX_PORT_RANK:
             return False
-        if operator in DEQUANTIZING or any(graphs.operator(user) in QUANTIZING for user in value.consumers()):
-            return False  # inside a quantized unit
-        return operator in QUANTIZING or fact.dtype in (T.FLOAT, T.FLOAT16, T.INT32, T.BOOL)
+        if graphs.operator(node) in DEQUANTIZING:
+            return Grid.of(NodeView(node, facts)) is not None
+        is_in_unit = any(graphs.operator(user) in QUANTIZING for user in value.consumers())
+        return not is_in_unit and fact.dtype in (T.FLOAT, T.FLOAT16, T.INT32, T.BOOL)
 
-    results = ((value, graphs.operator(node)) for node in work.model.graph for value in node.outputs)
+    results = ((value, node) for node in work.model.graph for value in node.outputs)
     found, room = {value for value in work.model.graph.outputs if value.producer()}, _MAX_CUT_ELEMENTS
     for value in sorted(
-        (v for v, op in results if graphs.is_used(v) and is_port(v, op)), key=lambda v: facts[v].size or 0
+        (v for v, node in results if graphs.is_used(v) and is_port(v, node)), key=lambda v: facts[v].size or 0
     ):
         if (room := room - (facts[value].size or 0)) >= 0:
             found.add(value)

@@ -37,6 +37,7 @@ class Htp(Target):
     saves_context = True
     has_coarse_kernels = True
     has_loops = False
+    needs_whole_units = True
 
     def __str__(self) -> str:
         return self.title  # its version is that of ONNX Runtime's provider, which would pass for the SDK's
