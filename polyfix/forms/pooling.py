@@ -103,8 +103,9 @@ def _overhangs(node: NodeView) -> bool:
 
 @form("AveragePool")
 def quantized_overhang(node: NodeView) -> bool:
-    """AveragePool behind a DequantizeLinear, whose last window `ceil_mode` puts past the data."""
-    return is_dequantized(node) and _overhangs(node)
+    """AveragePool behind a DequantizeLinear, whose `ceil_mode` or pads reach further at one end than at the other."""
+    pads = list(node.attr("pads") or ())
+    return is_dequantized(node) and (pads[: len(pads) // 2] != pads[len(pads) // 2 :] or _overhangs(node))
 
 
 @form("MaxPool")

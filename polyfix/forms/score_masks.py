@@ -39,7 +39,8 @@ def masks(facts: Facts) -> list[Mask]:
 
 
 def _followed(source: NodeView, at: int) -> Mask | None:
-    carriers, softmaxes = [source.node.outputs[0]], {}
+    carriers = [source.node.outputs[0]]
+    softmaxes: dict[ir.Node, None] = {}
     for value in carriers:
         if value.is_graph_output():
             return None

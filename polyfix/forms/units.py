@@ -11,8 +11,9 @@ import ml_dtypes
 import onnx_ir as ir
 
 from polyfix.facts import Facts, NodeView
+from polyfix.forms.form import form
 from polyfix.ir import graphs
-from polyfix.ir.traits import QUANTIZING
+from polyfix.ir.traits import DEQUANTIZING, QUANTIZING
 
 
 @dataclass(frozen=True)
@@ -46,3 +47,11 @@ def is_quantized(facts: Facts) -> bool:
     return any(
         graphs.operator(node) in QUANTIZING and not NodeView(node, facts)[0].is_constant for node in facts.model.graph
     )
+
+
+@form("MatMul")
+def unsigned_wide_product(node: NodeView) -> bool:
+    """MatMul of two computed tensors that are both quantized to UINT16, as in attention."""
+    sources = [node.producer(at, *DEQUANTIZING) for at in range(2)]
+    grids = [source and not source[0].is_constant and Grid.of(source) for source in sources]
+    return all(isinstance(grid, Grid) and grid.codes == ir.DataType.UINT16 for grid in grids)

@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
-from polyfix.compare.tolerance import is_float
+from polyfix.compare.tolerance import PRECISIONS, are_close, is_float
 from polyfix.facts import Facts, Inference, NodeView
 from polyfix.forms.dialect import Dialect
 from polyfix.forms.units import Grid, is_quantized
@@ -44,7 +45,9 @@ def _unquantized(model: ir.Model) -> ir.Model:
             continue
         clipped = copy[quantize.node].inputs[0]
         for operator, end in zip(("Max", "Min"), grid.ends, strict=True):
-            clipped = copy.behind(clipped, operator, copy.constant(np.array(end, grid.floats.numpy())))
+            most = float(ml_dtypes.finfo(grid.floats.numpy()).max)
+            bound = np.array(np.clip(end, -most, most), grid.floats.numpy())
+            clipped = copy.behind(clipped, operator, copy.constant(bound))
         copy.divert(copy[node.outputs[0]], lambda _, clipped=clipped: clipped, outputs=True)  # type: ignore[misc]
     return copy.model
 
@@ -54,7 +57,7 @@ class Distance:
     """How far one output is from what it should be, over all runs.
 
     relative: The norm of the error over that of the output. For integers, the share that differ.
-    largest: The error of one value.
+    largest: The error of one value. It is infinite if an integer differs, or a value past the end of FP16.
     """
 
     relative: float = 0
@@ -62,7 +65,7 @@ class Distance:
 
 
 def distance(wanted: Sequence[np.ndarray], found: Sequence[np.ndarray]) -> Distance:
-    """Each has the output of every run. Values that FP16 cannot hold are left out."""
+    """Each has the output of every run. Values that FP16 cannot hold are left out of the norm."""
     if any(np.shape(want) != np.shape(got) for want, got in zip(wanted, found, strict=True)):
         return Distance(np.inf, np.inf)
     want, got = (np.concatenate([np.ravel(each) for each in runs]) for runs in (wanted, found))
@@ -73,4 +76,6 @@ def distance(wanted: Sequence[np.ndarray], found: Sequence[np.ndarray]) -> Dista
     values = want[held].astype(np.float64)
     errors = np.nan_to_num(np.abs(values - got[held]), nan=_SATURATED, posinf=_SATURATED)
     size = np.linalg.norm(values) or max(values.size, 1) ** 0.5
-    return Distance(float(np.linalg.norm(errors) / size), float(errors.max(initial=0)))
+    is_past = np.abs(want) >= _SATURATED
+    keeps_large = np.all(are_close(want[is_past], got[is_past], PRECISIONS["fp16"], 0))
+    return Distance(float(np.linalg.norm(errors) / size), float(errors.max(initial=0)) if keeps_large else np.inf)

@@ -74,3 +74,11 @@ def test_a_search_that_is_cut_short_keeps_its_best(monkeypatch, stop, told):
     report = fix(TWO, -8, -2).report
     assert (report.ok, refined(report)) == (True, ["tail"])
     assert told in report.checks[-1].detail
+
+
+@pytest.mark.parametrize(("call", "x"), [("Sqrt(x)", [4, -1]), ("Softmax(x)", [10001, 10003])], ids=["nan", "rounded"])
+def test_given_data_counts_as_it_is(call, x):
+    with pytest.raises(polyfix.PolyfixError, match="FP16 itself"):
+        polyfix.fix(
+            parse(f"(float[2] x) => (float[2] y) {{ y = {call} }}"), target="qnn-htp", data={"x": np.float32(x)}
+        )

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -26,6 +28,7 @@ from polyfix.forms.pooling import (
     window_past_input,
     window_starts_in_padding,
 )
+from polyfix.rules.quantized.codes import STEPS
 from polyfix.rules.support.axes import sizes
 from polyfix.rules.support.blocks import (
     FLOAT,
@@ -43,6 +46,7 @@ from polyfix.rules.support.blocks import (
 from polyfix.rules.support.windows import Window, windows
 
 MAX_OVERLAP = 64
+MAX_TILES = 64
 
 
 def _taps(op: Site, x: Tensor, kernel: Sequence[int]) -> Iterator[tuple[int, Window, Tensor]]:
@@ -262,14 +266,45 @@ def col2im_by_gather(op: Site, x: Tensor, image_shape: Tensor, *, block_shape: l
     return y.cast(x.dtype)
 
 
-@rule("AveragePool", cures=quantized_overhang)
-def overhang_as_pads(op: Site, x: Tensor, *, kernel_shape: list[int], count_include_pad: int = 0) -> list[Tensor]:
-    """Turns what `ceil_mode` adds into padding that the mean leaves out. Padding that it counts becomes a Pad."""
-    axes = windows(op, sizes(x)[2:], kernel_shape)
-    pads = [*(each.before for each in axes), *(each.after for each in axes)]
-    if count_include_pad and any(pads):
-        x, pads = op.Pad(x, pads=[0, 0, *pads[: len(axes)], 0, 0, *pads[len(axes) :]]), [0] * len(pads)
-    pads[len(axes) :] = [
-        after + max(each.most_overhang, 0) for after, each in zip(pads[len(axes) :], axes, strict=True)
+def _runs(window: Window) -> list[tuple[int, int, int]]:
+    """The places of the window in runs that are cut alike by the ends of the data: start, stop and kernel of each."""
+    count, before, size = np.array([window.count, window.before, window.size]).tolist()
+    spans = [
+        (max(at, 0), min(at + window.kernel, size))
+        for at in range(-before, count * window.stride - before, window.stride)
     ]
-    return op.same(x, ceil_mode=None, auto_pad=None, count_include_pad=None, pads=pads)
+    runs = [
+        list(run) for _, run in itertools.groupby(spans, lambda span: span[1] - span[0] == window.kernel or object())
+    ]
+    return [(run[0][0], run[-1][1], run[0][1] - run[0][0]) for run in runs]
+
+
+@rule("AveragePool", cures=quantized_overhang, grade=Grade.ROUNDING, tolerance=STEPS)
+def average_pool_by_tiles(op: Site, x: Tensor, *, kernel_shape: list[int], count_include_pad: int = 0) -> Tensor:
+    """Pools the middle and each edge by itself, with a kernel that ends where the data does, and joins them.
+
+    Only a Pad, Slices and Concats are added, so all stays in integers. A tie may round to the other step.
+    There may be 64 tiles.
+    """
+    axes = windows(op, sizes(x)[2:], kernel_shape)
+    op.require(all(each.dilation == 1 for each in axes), "it has a dilation")
+    if count_include_pad and any(each.before or each.after for each in axes):
+        x = op.Pad(x, pads=[0, 0, *(each.before for each in axes), 0, 0, *(each.after for each in axes)])
+        axes = [replace(each, size=each.before + each.size + each.after, before=0, after=0) for each in axes]
+        op.require([each.count for each in axes] == sizes(op.outputs[0])[2:], "a window starts in the padding")
+    runs = [*map(_runs, axes)]
+    within_budget(op, math.prod(map(len, runs)), MAX_TILES, "tiles")
+    op.require(all(kernel > 0 for each in runs for _, _, kernel in each), "a window lies wholly in the padding")
+
+    def tile(*chosen: tuple[int, int, int]) -> Tensor:
+        if len(chosen) < len(axes):
+            parts = [tile(*chosen, run) for run in runs[len(chosen)]]
+            return op.Concat(*parts, axis=2 + len(chosen)) if parts[1:] else parts[0]
+        starts, ends, kernel = map(list, zip(*chosen, strict=True))
+        strides = [
+            each.stride if end - start > size else 1 for each, (start, end, size) in zip(axes, chosen, strict=True)
+        ]
+        part = op.Slice(x, starts=starts, ends=ends, axes=list(range(2, x.rank)))
+        return op.AveragePool(part, kernel_shape=kernel, strides=strides)
+
+    return tile()

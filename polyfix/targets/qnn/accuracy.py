@@ -6,11 +6,15 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from polyfix.authoring import Workspace
+from polyfix.compare.tolerance import is_float
 from polyfix.files.inputs import Feed
 from polyfix.forms.units import is_quantized
 from polyfix.report.record import OutputError
 from polyfix.report.tally import Tally
+from polyfix.report.wording import count
 from polyfix.targets.qnn.bench import Arrays, Bench
 from polyfix.verify import noise, reach
 from polyfix.verify.child import ChildError, ChildTimeout
@@ -46,6 +50,7 @@ class Yardstick:
         self._names = [value.name or "" for value in work.model.graph.outputs]
         self.bounds = reach.half_bounds(work.facts, Bound(half=MAX_ERROR))
         self.is_quantized = is_quantized(work.facts)
+        self._is_given = work.options.data is not None
         self._rounded: Sequence[Arrays] | None = None
         try:
             self._rounded = bench.on_cpu(ideal_fp16(work.facts, work.target), feeds)
@@ -72,14 +77,20 @@ class Yardstick:
         errors = [each.relative for each in distances]
         for run, (feed, wanted, outputs) in enumerate(zip(self.feeds, self.wanted, results, strict=True)):
             for at, found in enumerate(noise.agreements(feed, wanted, outputs, self.bounds, self._on_cpu)):
-                if found.fault and not self._is_rounding(distances[at], self._ideal[at]):
-                    return Accuracy(results, errors, f"for the output '{self._names[at]}', {found.fault}", run)
+                is_excused = not found.fault or self._is_rounding(distances[at], self._ideal[at])
+                if fault := self._lost_nan(wanted[at], outputs[at]) if is_excused else found.fault:
+                    return Accuracy(results, errors, f"for the output '{self._names[at]}', {fault}", run)
         return Accuracy(results, errors, "")
+
+    def _lost_nan(self, want: np.ndarray, got: np.ndarray) -> str:
+        """On made-up data a NaN only says that the model is not meant for those values."""
+        lost = np.count_nonzero(np.isnan(want) & ~np.isnan(got)) if self._is_given and is_float(want) else 0
+        return f"a number stands in place of {count(int(lost), 'NaN')}" * bool(lost)
 
     def _is_rounding(self, found: Distance, ideal: Distance) -> bool:
         """Whether an output that is right as a whole strays no further than ideal FP16 makes it."""
         most = min(MAX_QUANTIZED_ERROR if self.is_quantized else MAX_ERROR, _WELL_ABOVE * ideal.relative)
-        return 0 < found.relative <= most and found.largest <= _STRAY * ideal.largest < float("inf")
+        return 0 < found.relative <= most and found.largest <= _STRAY * ideal.largest < np.inf
 
     def _on_cpu(self, feeds: Sequence[Feed]) -> list[Arrays]:
         with contextlib.suppress(ChildError):
@@ -92,7 +103,8 @@ class Yardstick:
         if self.is_quantized:
             return max(each.relative for each in self._ideal) > MAX_QUANTIZED_ERROR / _WELL_ABOVE
         runs = zip(self.wanted, self._rounded or self.wanted, strict=True)
-        return any(agreement(*each).fault for run in runs for each in zip(*run, self.bounds, strict=True))
+        outputs = (each for run in runs for each in zip(*run, self.bounds, strict=True))
+        return any(agreement(*each).fault or self._lost_nan(each[0], np.zeros(())) for each in outputs)
 
     def __str__(self) -> str:
         if self._rounded is None:

@@ -13,8 +13,8 @@ import onnx_ir as ir
 
 from polyfix.files.inputs import Feed
 from polyfix.progress import Progress
-from polyfix.verify.child import Child, ChildCrash, ChildError
-from polyfix.verify.runs import ORT
+from polyfix.verify.child import Child, ChildCrash, ChildError, ChildTimeout
+from polyfix.verify.runs import ORT, REFERENCE
 
 Arrays = Sequence[np.ndarray]
 Refusals = list[tuple[str, str, str]]
@@ -29,6 +29,7 @@ class Bench:
     cpu: Child
     progress: Progress
     has_crashed: bool = False
+    runtime: str = ORT
 
     def compile(self, path: Path) -> Refusals:
         try:
@@ -43,10 +44,20 @@ class Bench:
             raise ChildError(refusals[0][2])
         return [self.htp.call("run", feed) for feed in feeds]
 
+    def expected(self, feeds: Sequence[Feed]) -> list[Arrays]:
+        """The fixed model's outputs. If ONNX Runtime cannot give them, the reference takes its place from here on."""
+        try:
+            return self.on_cpu(self.path, feeds)
+        except ChildTimeout:
+            raise
+        except ChildError:
+            self.runtime = REFERENCE
+            return self.on_cpu(self.path, feeds)
+
     def on_cpu(self, model: Path | ir.Model, feeds: Sequence[Feed]) -> list[Arrays]:
         """The model stays loaded, for `again_on_cpu`."""
         with contextlib.nullcontext(model) if isinstance(model, Path) else self.saved(model) as path:
-            self.cpu.call("load", str(path), ORT)
+            self.cpu.call("load", str(path), self.runtime)
         return self.again_on_cpu(feeds)
 
     def again_on_cpu(self, feeds: Sequence[Feed]) -> list[Arrays]:

@@ -28,7 +28,7 @@ from polyfix.targets.qnn.bench import Arrays, Bench, Refusals
 from polyfix.targets.qnn.search import Search, Version
 from polyfix.verify.child import CPU_WORKER, Child, ChildError, ChildTimeout
 from polyfix.verify.compiler import Verdict, not_confirmed
-from polyfix.verify.runs import ORT, Runnable
+from polyfix.verify.runs import Runnable
 
 _ENOUGH_SECONDS = 60
 _COMPILED = "QNN HTP compiled it with CPU fallback off"
@@ -50,9 +50,11 @@ def confirm(work: Workspace, path: Path, feeds: Sequence[Feed], progress: Progre
         except ChildError as error:
             return not_confirmed(f"QNN HTP did not start: {error}")
         ports = Runnable.of(work.model, path)
-        halves = [as_half(ports.adapt(feed)) for feed in feeds] if work.options.check == "build" else []
+        feeds = [*map(ports.adapt, feeds)] if work.options.check == "build" else []
+        if work.options.data is None:  # the user's own data is rounded on the device too, so that error counts
+            feeds = [*map(as_half, feeds)]
         try:
-            return _Trial(work, Bench(path, htp, cpu, progress)).verdict(halves, searches)
+            return _Trial(work, Bench(path, htp, cpu, progress)).verdict(feeds, searches)
         except ChildTimeout as error:
             blocker = Blocker("compiler", "QNN HTP did not finish.", "", detail=f"{error}.", advice="Raise --timeout.")
             return Verdict(Check("compiler", Outcome.FAILED, f"QNN HTP: {error}."), [blocker], timed_out=True)
@@ -82,9 +84,9 @@ class _Trial:
             return Verdict(Check("compiler", Outcome.PASSED, f"{_COMPILED}; the simulator did not run it."), built=True)
         self._progress.step("Running the HTP simulator")
         try:
-            expected = bench.on_cpu(bench.path, feeds)
+            expected = bench.expected(feeds)
         except ChildError as error:
-            detail = f"{_COMPILED}; its outputs were not compared, since {ORT} does not run it on the CPU: {error}"
+            detail = f"{_COMPILED}; its outputs were not compared, since it does not run on the CPU: {error}"
             return Verdict(Check("compiler", Outcome.PASSED, detail), built=True)
         try:
             results = list(self._runs(feeds))
@@ -125,7 +127,8 @@ class _Trial:
         else:
             advice = "FP16 itself is too coarse here: it has three digits, and ends at 65,504. Scale the values down."
             advice += " Real inputs (--load-inputs) may fare better." * (self._work.options.data is None)
-        measured = f"{accuracy.fault}. The relative error is {accuracy.error:.1e}.{version.remark} {yardstick}{where}"
+        measured = f"{accuracy.fault}. Over all runs, the relative error is {accuracy.error:.1e}.{version.remark}"
+        measured += f" {yardstick}{where}"
         return _wrong(culprit, measured, advice)
 
     def _fails(self, part: ir.Model, path: Path, feed: Feed) -> bool:

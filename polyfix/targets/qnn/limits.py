@@ -27,6 +27,7 @@ from polyfix.forms import (
     spelled_out,
     spelling,
     types,
+    units,
 )
 from polyfix.targets.qnn.missing import lacks_operator, lacks_type
 from polyfix.targets.table import Entry, misreads, refuses
@@ -104,8 +105,8 @@ _ENTRIES = [
     refuses(pooling.lp_pool_ceil_mode, error="QNN LpPool: ceil_mode=1 is only supported on the QNN GPU backend."),
     misreads(
         pooling.quantized_overhang,
-        "A quantized AveragePool with `ceil_mode` divides its last window by too many elements.",
-        advice="Export it without `ceil_mode`.",
+        "A quantized AveragePool with `ceil_mode` or uneven pads is wrong at the edges, or crashes.",
+        advice="Export it with even pads, and without `ceil_mode`.",
     ),
     refuses(pooling.pool_indices, error="QNN Pool only supports 1 output!"),
     # Norms
@@ -167,6 +168,11 @@ _ENTRIES = [
     misreads(recurrent.lstm_input_forget, "The provider ignores LSTM's `input_forget`."),
     # Matrix products and transforms
     refuses(matrices.gemm_scaled, name="gemm", error="QNN FullyConnected Op only support alpha=1.0."),
+    misreads(
+        units.unsigned_wide_product,
+        "A MatMul of two computed UINT16 tensors is some per cent off, where one with an INT16 second factor is right.",
+        advice="Quantize its second input to INT16, symmetrically.",
+    ),
     refuses(matrices.einsum_beyond_matmul, name="einsum", error="Einsum unsupported equation"),
     # Images
     misreads(

@@ -21,6 +21,11 @@ HTP_POOL = "(float[1,3,8,8] x) => (float[1,3,?,?] y) {{ y = AveragePool<{}>(x) }
 
 OVERSIZED = """(float[B,2,7,7] x) => (float[B,2,1,1] y)
     { y = AveragePool<kernel_shape=[400,400], strides=[500,500], ceil_mode=1, count_include_pad=1>(x) }"""
+QUANTIZED = """(float[1,4,{},9] x) => (float[1,4,?,?] y) <float s = {{0.004}}, uint8 z = {{3}}> {{
+    a = Abs(x)  q = QuantizeLinear(a, s, z)  d = DequantizeLinear(q, s, z)
+    p = AveragePool<kernel_shape=[3,3], strides=[2,2], ceil_mode=1{}>(d)
+    r = QuantizeLinear(p, s, z)  y = DequantizeLinear(r, s, z) }}"""
+
 CASES = [
     Case("lrn-by-gather", LRN % 17, LRN % 15, builds=["top"]),
     Case("average-pool-by-gather", WIDE % 400, WIDE % 399, id="wide", scopes=["top"], builds=["top"]),
@@ -54,6 +59,9 @@ CASES = [
     ),
     htp("average-pool-by-conv", HTP_POOL.format('kernel_shape=[2,2], auto_pad="SAME_UPPER"'), id="same"),
     Case("shrink-pool-window", OVERSIZED, OVERSIZED.replace("[400,400]", "[7,7]"), opset=19),
+    htp("average-pool-by-tiles", QUANTIZED.format(8, ""), near_miss=QUANTIZED.format(9, "")),
+    htp("average-pool-by-tiles", QUANTIZED.format(8, ", pads=[1,1,1,1], count_include_pad=1"), id="counted"),
+    htp("average-pool-by-tiles", QUANTIZED.format(8, ", pads=[1,1,1,1]"), id="padded"),
 ]
 test_rule = rule_tests(CASES)
 
