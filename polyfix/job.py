@@ -18,6 +18,7 @@ from polyfix.files.save import data_files
 from polyfix.ir import graphs
 from polyfix.options import Options
 from polyfix.passes.fixed_outputs import MAX_FIXED_ROWS
+from polyfix.passes.fp16.ports import named_ports
 from polyfix.process import orderly_exit, paused_collector
 from polyfix.progress import Progress
 from polyfix.report import Report
@@ -95,6 +96,7 @@ class Job:
             first.callback(original.runtime.stop)  # Windows deletes no file that a process has open
             self.target.warm_up(self.recipe.options, self._progress, first)
             rewriter = self.recipe.start(model)
+            named_ports(model, self.recipe.options)  # so that a wrong name fails before any run
             report.checks += original.run(rewriter.work)
             rewriter.score_spreads = score_spreads(rewriter.work, original)
             original.recipe = replace(original.recipe, score_spreads=rewriter.score_spreads)

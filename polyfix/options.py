@@ -24,6 +24,7 @@ class Options:
     disable: Collection[str] = ()
     no_bool: bool = False
     fp16: bool = False
+    fp16_io: bool | str | Sequence[str] = False
     split: bool = False
     static_cache: int | None = None
     save_context: bool = False
@@ -36,3 +37,6 @@ class Options:
     seed: int = 0
     iterations: int = 1
     timeout: float = 1800
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "fp16", self.fp16 or bool(self.fp16_io))

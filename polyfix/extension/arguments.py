@@ -51,6 +51,13 @@ class FixArgs(BaseArgs):
         add("no-bool", action="store_true", help="Leave no boolean tensor in the model")
         add("fp16", action="store_true", help="Convert the model to FP16 wherever that is safe")
         add(
+            "fp16-io",
+            metavar="NAME",
+            action="extend",
+            nargs="*",
+            help="As --fp16, with these inputs and outputs in FP16 too, as in 'past*'. Default: all float ones",
+        )
+        add(
             "fixed-outputs",
             metavar="N",
             type=int,
@@ -99,7 +106,8 @@ class FixArgs(BaseArgs):
             "enable": given("enable"),
             "disable": given("disable"),
             "no_bool": given("no-bool"),
-            "fp16": given("fp16"),
+            "fp16": given("fp16") or given("fp16-io") is not None,
+            "fp16_io": given("fp16-io") or given("fp16-io") is not None,
             "fixed_outputs": given("fixed-outputs"),
             "plugins": getattr(args, "plugins", None) or [],
             "check": given("check"),

@@ -101,8 +101,11 @@ class Dialect:
     def has_limit(self, form: Form) -> bool:
         return any(limit.form is form for limit in self.limits)
 
-    def fp16_obstacle(self, node: NodeView) -> str | None:
-        """Why `--fp16` must leave this node in FP32, although no limit speaks of it."""
+    def fp16_obstacle(self, node: NodeView, reads_half_input: bool) -> str | None:
+        """Why `--fp16` must leave this node in FP32, although no limit speaks of it.
+
+        `reads_half_input` says that its first operand is an input of the model that becomes FP16.
+        """
         return None
 
     def refusals(self, node: NodeView, *, on_profile: bool = False) -> list[Refusal]:

@@ -37,7 +37,7 @@ class Original:
     is_yardstick = True  # not once quantizers have moved the fixed model's outputs away from its own
 
     def __init__(self, recipe: Recipe, model: ir.Model, cleanup: contextlib.ExitStack) -> None:
-        self.recipe, self._cleanup, source = recipe, cleanup, recipe.source
+        self.recipe, self.cleanup, source = recipe, cleanup, recipe.source
         self.runtime = cleanup.enter_context(Child(CPU_WORKER, recipe.options.timeout, recipe.progress))
         if recipe.options.verify:
             if not isinstance(source, Path):
@@ -52,7 +52,7 @@ class Original:
 
     @functools.cached_property
     def scratch(self) -> Path:
-        return Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="polyfix-")))
+        return Path(self.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="polyfix-")))
 
     @property
     def feeds(self) -> list[Feed]:
@@ -82,7 +82,7 @@ class Original:
     def _run(self, work: Workspace) -> list[Check]:
         @functools.cache
         def repaired() -> Runnable:
-            rewriter, path = self.replay(0, self._cleanup)
+            rewriter, path = self.replay(0, self.cleanup)
             return Runnable.of(rewriter.work.model, path)
 
         self.recipe.progress.step("Running the original")

@@ -18,7 +18,7 @@ from polyfix.compare.tolerance import PRECISIONS, are_close, is_float, widened
 # Relative tolerance by the size of a float in bytes. It leaves room for sums taken in another order.
 _TOLERANCES = {8: 1e-6, 4: PRECISIONS["fp32"], 2: PRECISIONS["fp16"], 1: PRECISIONS["int8"]}
 USUAL_TOLERANCE = _TOLERANCES[4]
-_MASK_CONSTANTS = 1e4  # values this large would excuse any error beside them
+MASK_CONSTANTS = 1e4  # values this large would excuse any error beside them
 _SIZE_OF_ZEROS = 1e-2  # an output of only zeros has no scale of its own
 _SAMPLE = 2**20
 
@@ -38,6 +38,7 @@ class Bound:
     tolerance: The relative error of each float, where a rule ahead of the output states more than its type's usual one.
     half: For an output that is computed in FP16: the most for the norm of the error over the norm of the output.
     row: The same for each row of it, such as one token's vector. 0 sets no such bound.
+    ties: For scores that are only ranked, and mostly near 0: each may be off by this share of the largest.
     has_steps: A comparison or a rounding of floats comes before it, so FP16 may decide a few near ties otherwise.
     is_random: Only its shape is compared.
     saturates: All that is past FP16's range counts as equal.
@@ -48,6 +49,7 @@ class Bound:
     tolerance: float = 0
     half: float = 0
     row: float = 0
+    ties: float = 0
     has_steps: bool = False
     is_random: bool = False
     saturates: bool = False
@@ -57,10 +59,14 @@ class Bound:
 
 @dataclass(frozen=True)
 class Agreement:
-    """`fault` is empty if the outputs agree. `error` is the relative error of the norm, under a bound with `half`."""
+    """`fault` is empty if the outputs agree. `error` is the relative error of the norm, under a bound with `half`.
+
+    `excess` is then the worst error of the norm, a row or a value, as a multiple of what the bound allows.
+    """
 
     error: float = 0
     fault: str = ""
+    excess: float = 0
 
 
 def difference(expected: Any, actual: Any, tolerance: float = 0) -> str | None:
@@ -123,7 +129,7 @@ def _magnitude(array: np.ndarray) -> float:
     rng, share, largest, sample = np.random.default_rng(0), _SAMPLE / array.size, 0.0, []
     for (piece,) in spill.pieces(array):
         sizes = np.abs(widened(piece))
-        sizes = sizes[sizes < _MASK_CONSTANTS]
+        sizes = sizes[sizes < MASK_CONSTANTS]
         largest = max(largest, float(sizes.max(initial=0)))
         sample.append(sizes if share >= 1 else rng.choice(sizes, math.ceil(share * sizes.size)))
     if not largest:
@@ -152,16 +158,19 @@ def _in_half(want: np.ndarray, got: np.ndarray, bound: Bound) -> Agreement:
     usual = np.abs(a) < _SATURATED
     size, largest = _root_mean_square(a[usual]), float(np.abs(a[usual]).max(initial=0))
     floor = max(_HALF_FLOOR * min(largest or 1, 1), min(bound.noise, _HALF_FLOOR))
-    same = are_close(a, b, _HALF_RELATIVE, _HALF_SPREAD * size + floor)
+    same = are_close(a, b, _HALF_RELATIVE, slack := max(_HALF_SPREAD * size, bound.ties * largest) + floor)
     distance = _root_mean_square(a[same & usual] - b[same & usual])
     error = distance / max(size, floor)
-    if fault := _strays(want, got, [np.ravel(same)], bound):
-        return Agreement(error, fault)
-    if error > bound.half and distance > min(bound.noise, _HALF_FLOOR):
-        return Agreement(error, f"the relative error is {error:.2g}")
-    if bound.row and (worst := _row_error(a, b, floor)) > bound.row:
-        return Agreement(error, f"the relative error of one row is {worst:.2g}")
-    return Agreement(error)
+    with np.errstate(invalid="ignore"):
+        worst = _row_error(a, b, floor) if bound.row else 0
+        shares = np.abs(a - b) / (_HALF_RELATIVE * np.abs(a) + slack)
+    stray = 0 if bound.has_steps else float(shares.max(initial=0, where=np.isfinite(shares)))
+    fault = _strays(want, got, [np.ravel(same)], bound)
+    if not fault and error > bound.half and distance > min(bound.noise, _HALF_FLOOR):
+        fault = f"the relative error is {error:.2g}"
+    if not fault and worst > bound.row:
+        fault = f"the relative error of one row is {worst:.2g}"
+    return Agreement(error, fault, max(error / bound.half, worst / (bound.row or 1), stray))
 
 
 def _row_error(want: np.ndarray, got: np.ndarray, floor: float) -> float:

@@ -86,7 +86,7 @@ def _once(proto, options):
         bench.conclude()
     fixed, feeds = ir.to_proto(work.model), [run.feed for run in original.verifier.runs]
     build = functools.partial(rtx_errors, fixed, work, original.sampler, feeds)
-    return Halved(proto, fixed, report, bench.trials.count, build), feeds
+    return Halved(proto, fixed, report, bench.examiner.count if bench.examiner else 0, build), feeds
 
 
 def _reasons(result):

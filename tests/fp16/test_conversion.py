@@ -10,7 +10,7 @@ from harness import parse, runner
 
 from polyfix.passes.fp16 import convert
 from polyfix.passes.fp16.units import Reason
-from polyfix.verify.fp16.trials import BOUND
+from polyfix.verify.fp16.examiner import BOUND
 from polyfix.verify.sameness import agreement
 
 RNG = np.random.default_rng(0)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import time
-from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
@@ -15,13 +13,13 @@ from polyfix.ir.traits import CASTS
 from polyfix.passes.fp16 import patterns
 from polyfix.passes.fp16.halving import converted
 from polyfix.passes.fp16.placement import half_units
+from polyfix.passes.fp16.ports import named_ports
+from polyfix.passes.fp16.search import Meter, Search
 from polyfix.passes.fp16.units import Layout, Reason, Unit, Why
 from polyfix.report.record import Kept
 
-MAX_TRIALS = 48
 
-
-class Bench(Protocol):
+class Bench(Meter, Protocol):
     """Runs versions of the model for the pass."""
 
     def measure(self, layout: Layout, kept: dict[Unit, Why]) -> dict[Unit, Why] | None:
@@ -30,67 +28,56 @@ class Bench(Protocol):
     def fault(self, model: ir.Model) -> str | None:
         """How this converted model's outputs are wrong, if they are."""
 
+    def remark(self, text: str, *, fails: bool = False) -> None:
+        """For the report."""
+
 
 @model_pass(grade=Grade.ROUNDING, flag="fp16")
 def convert_to_fp16(work: Workspace, *, bench: Bench, tidy: Callable[[ir.Model], None]) -> Iterator[Change | Kept]:
     """With --fp16, converts weights and compute to FP16, except where they would overflow or lose accuracy.
 
-    It runs after all other rules. Inputs and outputs keep their types. See [FP16](fp16.md).
+    It runs after all other rules. Inputs and outputs keep their types, unless `--fp16-io` names them. See
+    [FP16](fp16.md).
     """
-    layout = Layout(work)
+    yield from _convert(work, Layout(work, named_ports(work.model, work.options)), bench, tidy)
+
+
+def _convert(
+    work: Workspace, layout: Layout, bench: Bench, tidy: Callable[[ir.Model], None]
+) -> Iterator[Change | Kept]:
     known = patterns.known(layout)
-    if (kept := bench.measure(layout, known) if half_units(layout, known) else known) is None:
+    if (kept := bench.measure(layout, known) if half_units(layout, known) or layout.half_ports else known) is None:
         return
+    latest: tuple[set[Unit], ir.Model] | None = None
 
     def built(half: set[Unit]) -> ir.Model:
-        tidy(model := converted(layout, half, _explained(layout, kept, half)))  # the new casts merge with the old
-        return model
+        nonlocal latest
+        if latest is None or latest[0] != half:
+            tidy(model := converted(layout, half, _explained(layout, kept, half)))  # the new casts merge with the old
+            latest = half, model
+        return latest[1]
 
-    if (half := half_units(layout, kept)) and bench.fault(model := built(half)):
-        deadline = time.monotonic() + work.options.timeout
-        half = _search(layout, kept, half, lambda units: bench.fault(built(units)), deadline)
-        model = built(half)
+    half = half_units(layout, kept)
+    is_wrong = (half or layout.half_ports) and bench.fault(built(half))
+    if is_wrong and layout.half_ports and (fault := bench.fault(built(set()))):
+        bench.remark(f"No input or output became FP16, since that alone fails: {fault}. Name fewer.", fails=True)
+        yield from _convert(work, Layout(work), bench, tidy)
+        return
+    if is_wrong:
+        search = Search(layout, kept, bench, work.options.timeout)
+        half = search.run(half, lambda units: bench.fault(built(units)))
+        bench.remark(search.ending)
     yield from _listed(_explained(layout, kept, half))
-    if half:
-        work.open(model)
+    if half or layout.half_ports:
+        work.open(built(half))
         work.learn()
         yield Change("", _summary(layout, half))
+    for port in layout.half_ports:
+        yield Change(port.name or "", "is now FLOAT16", "input" if port.is_graph_input() else "output", Grade.INTERFACE)
 
 
 def _explained(layout: Layout, kept: dict[Unit, Why], half: set[Unit]) -> dict[Unit, Why]:
     return {unit: kept.get(unit, Why(Reason.CASTS)) for unit in layout.units if unit not in half}
-
-
-def _search(
-    layout: Layout, kept: dict[Unit, Why], hoped: set[Unit], is_wrong: Callable[[set[Unit]], object], deadline: float
-) -> set[Unit]:
-    """From all in FP32, convert each stretch of nodes that passes, and halve each that does not. Adds to `kept`.
-
-    The result is always one that passed a trial, so the search can stop at any time.
-    """
-    suspects = [unit for unit in layout.units if unit in hoped and (unit.is_heavy or not unit.moves)]
-    kept.update({unit: Why(Reason.CASTS) for unit in layout.units if unit not in hoped and unit not in kept})
-    doubted, half, trials = set(suspects), set[Unit](), 1
-    stretches = deque(_halves(suspects))
-    while stretches and trials < MAX_TRIALS and time.monotonic() < deadline:
-        stretch = stretches.popleft()
-        candidate = half_units(layout, kept.keys() | doubted.difference(stretch))
-        if candidate != half:
-            trials += 1
-            if is_wrong(candidate):
-                stretches += _halves(stretch)
-                continue
-        half = candidate
-        doubted.difference_update(stretch)
-        kept.update({unit: Why(Reason.CASTS) for unit in stretch if unit not in half})  # untried, so it must not follow
-    untried = {unit for stretch in stretches for unit in stretch}
-    for unit in doubted:
-        kept[unit] = Why(Reason.ACCURACY, "The search ended before it was tried alone." * (unit in untried))
-    return half
-
-
-def _halves(units: list[Unit]) -> list[list[Unit]]:
-    return [units[: len(units) // 2], units[len(units) // 2 :]] if len(units) > 1 else []
 
 
 def _listed(reasons: dict[Unit, Why]) -> list[Kept]:

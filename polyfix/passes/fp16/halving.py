@@ -15,7 +15,7 @@ from polyfix.rules.constants import MAX_FOLDED_ELEMENTS
 
 def converted(layout: Layout, half: Set[Unit], kept: Mapping[Unit, Why]) -> ir.Model:
     copy = Copy(layout.model, "convert-to-fp16")
-    narrowed = {value for unit in half for value in unit.writes}
+    narrowed = {value for unit in half for value in unit.writes} | layout.half_inputs
     for unit in layout.units:
         if unit not in half:
             copy[unit.node].metadata_props.setdefault(KEPT_KEY, kept[unit].reason.value)
@@ -23,8 +23,8 @@ def converted(layout: Layout, half: Set[Unit], kept: Mapping[Unit, Why]) -> ir.M
         copy.retype(copy[value], HALF)
     for value, reads in layout.reads.items():
         typed = [read for read in reads if not reads_any_type(read)]
-        as_half = [read for read in typed if layout.owner.get(read) in half]
-        as_float = [read for read in typed if layout.owner.get(read) not in half]
+        as_half = [read for read in typed if _takes_half(layout, half, read)]
+        as_float = [read for read in typed if not _takes_half(layout, half, read)]
         tensor = layout.constants.get(value)
         if value in narrowed:
             if as_float:
@@ -40,7 +40,7 @@ def converted(layout: Layout, half: Set[Unit], kept: Mapping[Unit, Why]) -> ir.M
 
 
 def _takes_half(layout: Layout, half: Set[Unit], read: Read) -> bool:
-    return layout.owner[read] in half if read in layout.owner else reads_any_type(read)
+    return layout.owner[read] in half if read in layout.owner else reads_any_type(read) or layout.is_half_output(read)
 
 
 def _stored_beside(copy: Copy, constant: ir.Value, tensor: ir.TensorProtocol) -> ir.Value:

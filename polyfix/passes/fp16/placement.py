@@ -26,8 +26,10 @@ def half_units(layout: Layout, kept: Container[Unit]) -> set[Unit]:
     for value, reads in layout.reads.items():
         if value in layout.constants:  # it is stored in the type that is needed
             continue
-        readers = [layout.owner.get(read) for read in reads if read in layout.owner or not reads_any_type(read)]
-        if len(ends := dict.fromkeys(map(vertex, (layout.writer.get(value), *readers)))) > 1:
+        typed = [read for read in reads if read in layout.owner or not reads_any_type(read)]
+        writer = _HALF if value in layout.half_inputs else vertex(layout.writer.get(value))
+        readers = [_HALF if layout.is_half_output(read) else vertex(layout.owner.get(read)) for read in typed]
+        if len(ends := dict.fromkeys((writer, *readers))) > 1:
             network.link((value, "in"), (value, "out"), _CAST_COST)  # one cast serves all its readers
             for end in ends:
                 if end is not _HALF:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -40,6 +40,7 @@ class Reason(Word):
     SUM = "a long sum"
     EXPONENTIAL = "exponential, product or logarithm"
     INPUT = "arithmetic on an input"
+    CHOICE = "a choice by score"
     OVERFLOW = "measured values too large"
     UNDERFLOW = "measured values too small"
     UNREACHED = "not reached by the data"
@@ -92,6 +93,16 @@ class Unit:
     def operator(self) -> str:
         return self.view.operator
 
+    @property
+    def weights(self) -> int:
+        """The number of stored elements that it reads."""
+        return sum(tensor.size for tensor in map(stored, self.inputs) if tensor is not None)
+
+    @property
+    def is_suspect(self) -> bool:
+        """Whether it rounds anything in FP16 that its neighbours would not."""
+        return self.is_heavy or not self.moves
+
 
 def stored(value: ir.Value) -> ir.TensorProtocol | None:
     """The tensor of an initializer that no caller can override, or of a Constant node."""
@@ -109,9 +120,14 @@ def reads_any_type(read: Read) -> bool:
 
 
 class Layout:
-    """The units in the order of execution, and who reads and writes each FLOAT value."""
+    """The units in the order of execution, and who reads and writes each FLOAT value.
 
-    def __init__(self, work: Workspace) -> None:
+    `half_ports` are the FLOAT inputs and outputs of the model that are to become FP16.
+    """
+
+    def __init__(self, work: Workspace, half_ports: Iterable[ir.Value] = ()) -> None:
+        self.half_ports = [port for port in half_ports if port.dtype is FLOAT]
+        self.half_inputs = {port for port in self.half_ports if port.is_graph_input()}
         self.model, self.facts, self._target = work.model, work.learn(), work.target
         self.has_sizes = bool(work.profiles) or work.options.data is not None  # so real sizes are measured
         self.units = list(self._units(work.model.graph))
@@ -130,6 +146,9 @@ class Layout:
 
     def readers(self, value: ir.Value) -> list[Unit]:
         return [self.owner[read] for read in self.reads.get(value, ()) if read in self.owner]
+
+    def is_half_output(self, read: Read) -> bool:
+        return read.reader is self.model.graph and read.value in self.half_ports
 
     def _is_float(self, value: ir.Value | None) -> bool:
         return value is not None and value.name != "" and self.facts[value].dtype is FLOAT
@@ -171,7 +190,7 @@ class Layout:
 
     def _refusal(self, view: NodeView, reads: list[Read]) -> str | None:
         """A limit of the target that the node would be over in FP16 only."""
-        if obstacle := self._target.fp16_obstacle(view):
+        if obstacle := self._target.fp16_obstacle(view, not self.half_inputs.isdisjoint(view.node.inputs[:1])):
             return obstacle
         inputs = list(view.inputs)
         for read in reads:

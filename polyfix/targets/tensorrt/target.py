@@ -68,9 +68,9 @@ class TensorRT(Target):
         self.slices_by_data = not self.within("trt<9")
         self.plugins = Registry(self)
 
-    def fp16_obstacle(self, node: NodeView) -> str | None:
-        if node.operator == "TensorScatter":
-            return "TensorRT takes the cache only straight from an input, with no cast between."
+    def fp16_obstacle(self, node: NodeView, reads_half_input: bool) -> str | None:
+        if node.operator == "TensorScatter" and not reads_half_input:
+            return "TensorRT takes the cache only straight from an input. --fp16-io makes that FP16."
         if node.operator in RECURRENT and node.input("sequence_lens") is not None:
             return "TensorRT's parser pads by `sequence_lens` with FP32 zeros, and refuses FP16 beside them."
         return None

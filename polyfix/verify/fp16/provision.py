@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 
-import onnx_ir as ir
-
 from polyfix.passes.fp16.placement import half_units
-from polyfix.passes.fp16.units import Layout, Unit, Why, stored
+from polyfix.passes.fp16.units import Layout, Unit, Why
 from polyfix.report import Blocker
 from polyfix.verify.fp16 import probes, scale
 from polyfix.verify.fp16.trials import Trials
@@ -49,6 +47,8 @@ def provide(layout: Layout, kept: Mapping[Unit, Why], domain: Domain, trials: Tr
         if domain.may_be_foreign(occasion) and scale.is_foreign(layout, usual, peaks):
             found.foreign += [] if occasion.is_vague else [occasion]
             continue
+        if occasion.is_vague and any(peaks.get(port, 0) > _HALF_MAX for port in layout.half_ports):
+            continue
         # A guess is at the end of its kind already, so it can do without the usual margin.
         choices = [
             probes.overflowing(layout, peaks) | found.kept,
@@ -68,8 +68,7 @@ def provide(layout: Layout, kept: Mapping[Unit, Why], domain: Domain, trials: Tr
 
 def _is_cheap(hoped: Set[Unit], left: Set[Unit]) -> bool:
     def weight(unit: Unit) -> int:
-        tensors: list[ir.TensorProtocol | None] = [*map(stored, unit.inputs)]
-        return unit.is_heavy * (1 + sum(tensor.size for tensor in tensors if tensor is not None))
+        return unit.is_heavy * (1 + unit.weights)
 
     is_emptied = bool(hoped) and not left
     return not is_emptied and sum(map(weight, hoped - left)) <= _AFFORDABLE * sum(map(weight, hoped))
