@@ -92,7 +92,8 @@ class CompareArgs(BaseArgs):
         takers = [[name for name, (_, options) in _COMPARATORS.items() if option in options] for option in given]
         tunes_simple = internals.given_flags(self.arg_groups[CompareFuncSimpleArgs], args)
         # Polygraphy's default tolerance is finer than FP16, so no run on the HTP or in FP16 could pass it.
-        in_half = "qnn" in args.runners or args.polyfix_fp16
+        self._converts = args.polyfix_fp16 or args.polyfix_fp16_io is not None or (args.polyfix and args.fp16)
+        in_half = "qnn" in args.runners or self._converts
         if (flags or in_half) and not tunes_simple and not internals.comparison_was_chosen(stock, args):
             stock.compare_funcs = list(dict.fromkeys(names[0] for names in takers if len(names) == 1)) or ["polyfix"]
         chosen = set() if stock.compare_func_script else _COMPARATORS.keys() & stock.compare_funcs
@@ -155,9 +156,7 @@ class CompareArgs(BaseArgs):
         uses = {
             "int8": trt and (build.int8 or build.fp8),
             "bf16": trt and build.bf16,
-            "fp16": self._args.polyfix_fp16
-            or (trt and build.fp16)
-            or ("qnn" in runners and self._args.qnn_precision != "fp32"),
+            "fp16": self._converts or (trt and build.fp16) or ("qnn" in runners and self._args.qnn_precision != "fp32"),
             "tf32": trt and (build.tf32 or config.USE_TENSORRT_RTX),  # on by default in TensorRT-RTX
         }
         return next((precision for precision, used in uses.items() if used), None)

@@ -37,6 +37,7 @@ class ConvertArgs(FlagArgs):
         self.read_input_files()
         if args.convert_to == "onnx" or (args.convert_to is None and args.output.endswith(".onnx")):
             self._leave_dynamic(args)
+            self.options["fp16"] |= bool(args.fp16)  # no builder will act on it
             return self._write_onnx(target, args.output)
         if is_qnn(target):
             G_LOGGER.critical(f"--polyfix-target {target} does not fit a TensorRT engine. Write an .onnx file.")

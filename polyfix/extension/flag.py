@@ -71,6 +71,7 @@ class FlagArgs(FixArgs):
         self._sets_precision = any(
             getattr(args, name, None) not in (None, False, "none") for name in _WEAK_TYPING_FLAGS
         )
+        self._takes_over_fp16 = False  # Polygraphy's --fp16, where no builder would act on it
         if not self.enabled and (flags := internals.given_flags(self, args)):
             G_LOGGER.critical(f"{flags[0]} does nothing without --polyfix.")
         for library in self.options["plugins"] if self.enabled else ():
@@ -103,12 +104,22 @@ class FlagArgs(FixArgs):
         if wanted and "POLYGRAPHY_USE_TENSORRT_RTX" not in os.environ and not config.USE_TENSORRT_RTX:
             internals.select_tensorrt(rtx=True)
             self.arg_groups[TrtConfigArgs].parse(args)  # it reads some flags for TensorRT-RTX only
+        if self.arg_groups[TrtConfigArgs].fp16 and self._is_strongly_typed(args):
+            self._takes_over_fp16, self.arg_groups[TrtConfigArgs].fp16 = True, None
         for profile in self.arg_groups[TrtConfigArgs].profile_dicts:
             for name in self.options["freeze"]:  # TensorRT refuses shapes for an input that is gone
                 profile.pop(name, None)
         module = "tensorrt_rtx" if config.USE_TENSORRT_RTX else "tensorrt"
         if not getattr(args, "gen_script", None) and importlib.util.find_spec(module) is None:
             G_LOGGER.critical(f"An engine needs {module}, which is not installed. `convert -o x.onnx` does not.")
+
+    def _is_strongly_typed(self, args: argparse.Namespace) -> bool:
+        from polyfix.targets.catalog import choose_target
+
+        if config.USE_TENSORRT_RTX or getattr(args, "strongly_typed", False):
+            return True
+        target = self.options["target"]
+        return choose_target(None if is_qnn(target) else target).within("trt>=11 rtx")
 
     def original(self, script: Script, *, marked_outputs: bool) -> Any:
         """The model's path, which leaves the weights on disk; else the loader that Polygraphy's flags ask for."""
@@ -123,6 +134,7 @@ class FlagArgs(FixArgs):
         options["target"] = target or ("trt-rtx" if config.USE_TENSORRT_RTX else None)
         options["check"] = self.options["check"] or more.get("check", "none")
         options["scripts"] = self.scripts
+        options["fp16"] |= self._takes_over_fp16 and not is_qnn(target)
         if is_qnn(target):  # on a run with both, the libraries are for --trt
             del options["plugins"]
         usual = {"verify": True, "timeout": 1800, "strict": True}

@@ -30,11 +30,11 @@ class InProcess:
         return getattr(cpu_worker, function)(*arguments)
 
 
-def with_weights(text, opset=18, **scales):
-    """The model, with a seeded 8x8 initializer for each name, whose entries are about that large."""
+def with_weights(text, opset=18, width=8, **scales):
+    """The model, with a seeded square initializer for each name, whose entries are about that large."""
     model, rng = parse(text, opset), np.random.default_rng(0)
     for name, scale in scales.items():
-        array = rng.normal(0, scale, (8, 8)).astype(np.float32)
+        array = rng.normal(0, scale, (width, width)).astype(np.float32)
         model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
     return model
 
@@ -56,6 +56,10 @@ class Halved:
         return next((fix for fix in self.report.fixes if fix.rule == "convert-to-fp16"), None)
 
     @property
+    def half_ports(self):
+        return [fix.node for fix in self.report.fixes if fix.detail == "is now FLOAT16"]
+
+    @property
     def check(self):
         return self.report.checks[-1]
 
@@ -72,7 +76,7 @@ def run_rounded(proto, feed):
     return runner(ir.to_proto(rounded(ir.from_proto(proto))))(feed)
 
 
-def _once(proto, options):
+def once(proto, options):
     options = Options(**{"target": "trt-rtx", **options}, fp16=True)
     recipe = Recipe(proto, choose_target(options.target, no_bool=options.no_bool), options, Progress())
     with contextlib.ExitStack() as cleanup:
@@ -80,6 +84,7 @@ def _once(proto, options):
         original.runtime, work, report = InProcess(), rewriter.work, Report("")
         original.run(work)
         rewriter.rewrite()
+        rewriter.fill_in(report)
         draft = cleanup.enter_context(Draft(work.model, original.scratch / "model.onnx"))
         rewriter.run_measured_passes(bench := Fp16Bench(original, work, draft.path, report))
         rewriter.fill_in(report)
@@ -96,15 +101,15 @@ def _reasons(result):
 def halve(proto, **options):
     """The input `x` holds small numbers, unless the options say otherwise."""
     options.setdefault("value_ranges", {"x": (-1, 1)})
-    first, feeds = _once(proto, options)
+    first, feeds = once(proto, options)
     onnx.checker.check_model(first.model, full_check=True)
-    for ports in ("input", "output"):
-        before, after = (getattr(model.graph, ports) for model in (proto, first.model))
-        assert [(p.name, p.type.tensor_type.elem_type) for p in before] == [
-            (p.name, p.type.tensor_type.elem_type) for p in after
-        ]
+    before, after = (
+        [(port.name, port.type.tensor_type.elem_type) for port in (*model.graph.input, *model.graph.output)]
+        for model in (proto, first.model)
+    )
+    assert after == [(name, onnx.TensorProto.FLOAT16 if name in first.half_ports else kind) for name, kind in before]
     runner(first.model)(feeds[0])
-    second, _ = _once(first.model, options)
+    second, _ = once(first.model, options)
     assert second.report.fixes == [], second.report.fixes
     assert second.model == first.model
     assert _reasons(second) == _reasons(first)

@@ -1,11 +1,12 @@
 """`--fp16` from the command line and from Python."""
 
 import json
+import shlex
 
 import numpy as np
 import onnx
 import pytest
-from command import polygraphy, sanitize
+from command import polygraphy, sanitize, shell
 from fp16.halving import run_rounded
 from harness import parse, runner
 
@@ -81,10 +82,44 @@ def test_the_rule_can_be_switched_off(model):
     assert weight_types(result.model) == {onnx.TensorProto.FLOAT}
 
 
-def test_convert_takes_the_flag(model, tmp_path):
+@pytest.mark.parametrize("flag", ["--polyfix-fp16", "--fp16", "--polyfix-fp16-io"])
+def test_convert_takes_the_flag(model, tmp_path, flag):
     onnx.save(model, source := tmp_path / "in.onnx")
-    done = polygraphy(
-        "convert", source, "--polyfix", "--polyfix-fp16", "--val-range", "[-1,1]", "-o", tmp_path / "out.onnx"
-    )
+    done = polygraphy("convert", source, "--polyfix", flag, "--val-range", "[-1,1]", "-o", tmp_path / "out.onnx")
     assert done.status == 0, done.text
     assert weight_types(onnx.load(tmp_path / "out.onnx")) == {onnx.TensorProto.FLOAT16}
+
+
+@pytest.mark.parametrize(
+    ("flags", "converts"),
+    [
+        (["--polyfix-target", "trt11.0"], True),
+        (["--polyfix-target", "trt10.3", "--strongly-typed"], True),
+        (["--polyfix-target", "trt10.3"], False),
+    ],
+)
+def test_polygraphys_own_flag_converts_where_the_builder_would_not(model, tmp_path, flags, converts):
+    onnx.save(model, source := tmp_path / "in.onnx")
+    command = ["run", source, "--trt", "--polyfix", "--fp16", *flags, "--gen-script", tmp_path / "run.py"]
+    done = shell("POLYGRAPHY_USE_TENSORRT_RTX=0 polygraphy " + shlex.join(map(str, command)), tmp_path)
+    assert done.returncode == 0, done.stdout
+    (line,) = (line for line in (tmp_path / "run.py").read_text().splitlines() if "fp16=True" in line)
+    assert ("FixOnnx(" if converts else "CreateTrtConfig(") in line
+
+
+def test_polygraphys_own_flag_gives_an_engine_of_half_the_weights(model, tmp_path):
+    onnx.save(model, tmp_path / "in.onnx")
+    flags = "--polyfix --polyfix-target trt-rtx --compute-capabilities 8.9 --val-range [-1,1] --polyfix-report r.json"
+    done = shell(f"polygraphy convert in.onnx {flags} --fp16 --polyfix-check build -o half.engine", tmp_path)
+    assert done.returncode == 0, done.stdout
+    assert json.loads((tmp_path / "r.json").read_text())["engine"]["products"] == {"FP16": 2}
+    assert (tmp_path / "half.engine").exists()
+
+
+def test_ports_are_named_on_the_command_line(model, tmp_path):
+    onnx.save(model, source := tmp_path / "in.onnx")
+    done = sanitize(source, tmp_path / "out.onnx", "--fp16-io", "--val-range", "[-1,1]", "--check", "none")
+    assert done.status == 0 and "input 'x' is now FLOAT16" in done.text and "output 'y' is now FLOAT16" in done.text
+    done = sanitize(source, tmp_path / "other.onnx", "--fp16-io", "y", "past*")
+    assert done.status == 1 and "'past*' fits no input or output of floats. The model has 'x', 'y'." in done.text
+    assert "Running the original" not in done.text

@@ -8,7 +8,6 @@ import scopes
 from fp16.halving import halve, run_rounded, with_weights
 from harness import parse, runner
 
-from polyfix.passes.fp16 import convert
 from polyfix.passes.fp16.units import Reason
 from polyfix.verify.fp16.examiner import BOUND
 from polyfix.verify.sameness import agreement
@@ -197,14 +196,6 @@ def test_lost_accuracy_moves_only_the_nodes_at_fault_to_fp32():
     result = between(CANCELLING, CANCELLING_CONSTANTS)
     assert result.reasons.keys() == {"up", "lifted", "b"}
     assert result.reasons["lifted"] == Reason.ACCURACY
-    assert result.error(rows(3)) < 3e-3
-
-
-def test_a_search_that_is_cut_short_ends_on_a_model_that_passed(monkeypatch):
-    monkeypatch.setattr(convert, "MAX_TRIALS", 4)
-    result = between(CANCELLING, CANCELLING_CONSTANTS)
-    assert result.trials == 4
-    assert any("search ended" in kept.detail for kept in result.report.kept_in_fp32)
     assert result.error(rows(3)) < 3e-3
 
 

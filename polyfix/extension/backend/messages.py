@@ -12,7 +12,8 @@ from polyfix.errors import PolyfixError
 from polyfix.report.terminal import COMMAND_LABELS, printable
 
 _PREFIXED = re.compile(
-    r"(?<![\w-])--(target|freeze-input|enable|disable|no-bool|fp16|fixed-outputs|check|no-verify|timeout|report)(?![\w-])"
+    r"(?<![\w-])--(target|freeze-input|enable|disable|no-bool|fp16|fp16-io|fixed-outputs"
+    r"|check|no-verify|timeout|report)(?![\w-])"
 )
 
 

@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import functools
 import operator
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from time import monotonic
 from typing import Protocol
 
 from polyfix.passes.fp16.placement import half_units
@@ -50,7 +50,7 @@ class Search:
 
     def __init__(self, layout: Layout, kept: dict[Unit, Why], meter: Meter, timeout: float) -> None:
         self._layout, self._kept, self._meter, self._timeout = layout, kept, meter, timeout
-        self._start, self._spent, self._is_interrupted = time.monotonic(), 0.0, False
+        self._start, self._spent, self._is_interrupted = monotonic(), 0.0, False
         self._costs, self.ending = _costs(layout), ""
         self._negligible = _NEGLIGIBLE * sum(cost for unit, cost in self._costs.items() if unit.weights)
 
@@ -85,7 +85,7 @@ class Search:
         return work() if is_needed else None
 
     def _may_spend(self, trials: float) -> bool:
-        elapsed = time.monotonic() - self._start
+        elapsed = monotonic() - self._start
         if elapsed >= self._timeout and not self.ending:
             self.ending = "It reached --timeout."
         return not self.ending and (self._spent < trials or elapsed < FREE_SECONDS)

@@ -6,7 +6,7 @@ scores ahead of it are held to the usual bound, and the part behind it gets what
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,17 +42,8 @@ class Choice:
 class Choices:
     """A threshold counts only in a model that also ranks or filters. `kept` are the units of the rankings."""
 
-    def __init__(self, layout: Layout, fixes: Iterable[Fix]) -> None:
-        self._layout, operators = (
-            layout,
-            {fix.node: fix.operator for fix in fixes if fix.operator in _RANKING | _FILTERING},
-        )
-        for node in graphs.walk(layout.model.graph):  # as an earlier run left them
-            if (rule := RULES.get(node.metadata_props.get(RULE_KEY, ""))) and _RANKING.issuperset(
-                rule.operators or "?"
-            ):
-                operators.setdefault(origin(node), rule.operators[0])
-        self._rewritten = {name for name, operator in operators.items() if operator in _RANKING}
+    def __init__(self, layout: Layout, fixes: Sequence[Fix]) -> None:
+        self._layout, self._rewritten = layout, _origins(layout.model, fixes, _RANKING)
         self._heavy = {unit.node for unit in layout.units if unit.is_heavy and origin(unit.node) not in self._rewritten}
         rankings: dict[object, list[ir.Node]] = {}
         for node in layout.model.graph:
@@ -63,7 +54,8 @@ class Choices:
         inside = {inner for nodes in rankings.values() for inner in graphs.walk(nodes)}
         self.kept: dict[Unit, Why] = {unit: Why(Reason.CHOICE) for unit in layout.units if unit.node in inside}
         found = [self._choice(nodes, is_ranking=True) for nodes in rankings.values()]
-        if rankings or operators or any(node.op_type in _FILTERING for node in layout.model.graph):
+        filters = any(node.op_type in _FILTERING for node in layout.model.graph)
+        if rankings or filters or _origins(layout.model, fixes, _FILTERING):
             thresholds = (n for n in layout.model.graph if graphs.operator(n) in _THRESHOLDS and n not in inside)
             found += [self._choice([node], is_ranking=False) for node in thresholds]
         self.all = [choice for choice in found if choice.scores and choice.results]
@@ -91,6 +83,13 @@ class Choices:
         if len(nodes) == 1 and nodes[0].op_type in ("ArgMax", "ArgMin", "TopK"):
             axis = nodes[0].attributes.get_int("axis", -(nodes[0].op_type == "TopK"))
         return Choice(origin(nodes[0]), list(dict.fromkeys(scores)), results, is_ranking, axis)
+
+
+def _origins(model: ir.Model, fixes: Sequence[Fix], operators: Set[str]) -> set[str]:
+    """The nodes with these operators that were rewritten, in this run or an earlier one."""
+    rules = {name for name, rule in RULES.items() if rule.operators and operators >= {*rule.operators}}
+    earlier = {origin(node) for node in graphs.walk(model.graph) if node.metadata_props.get(RULE_KEY) in rules}
+    return earlier | {fix.node for fix in fixes if fix.operator in operators}
 
 
 @dataclass(frozen=True)
