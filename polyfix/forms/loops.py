@@ -91,16 +91,16 @@ def loop_sizes_vary(node: NodeView) -> str | None:
 
 
 def results_of_other_loops(node: NodeView) -> list[ir.Value]:
-    """The outputs of earlier loops that this loop's body reads from outside."""
+    """The outputs of earlier loops and If nodes that this loop's body reads from outside."""
     inner = list(graphs.walk(node.attr("body")))
     read = dict.fromkeys(value for each in inner for value in each.inputs if value is not None)
     made = {value: source for value in read if (source := value.producer()) is not None}
-    return [value for value, source in made.items() if source.op_type in ("Loop", "Scan") and source not in inner]
+    return [value for value, source in made.items() if graphs.bodies(source) and source not in inner]
 
 
 @form("Loop", "Scan")
 def reads_other_loop(node: NodeView) -> bool:
-    """A loop whose body reads the output of an earlier loop."""
+    """A loop whose body reads the output of an earlier loop or If."""
     return any(node.facts[value].container is None for value in results_of_other_loops(node))
 
 

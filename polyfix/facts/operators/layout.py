@@ -209,6 +209,8 @@ def _slice_axis(dim: Dim, start: Dim, end: Dim, step: Dim) -> tuple[Dim | None, 
             return first, symbolic.ceil_divide(minimum(dim, -start), step)
         return first, symbolic.ceil_divide(maximum(position(end, 0, dim) - first, 0), step)
     first = position(start, 0, dim - 1)
+    if start == -1 and isinstance(end, int) and end <= -(2**62):  # x[::-1]
+        return first, symbolic.ceil_divide(dim, -step)
     return first, symbolic.ceil_divide(maximum(first - position(end, -1, dim - 1), 0), -step)
 
 
@@ -219,7 +221,8 @@ def split(view: NodeView) -> list[Fact]:
     sizes = view.formulas("split")
     if not sizes:
         each = symbolic.ceil_divide(x.dims[axis], count)
-        sizes = [each] * (count - 1) + [x.dims[axis] - each * (count - 1) if view.since >= 18 else each]
+        last = symbolic.floor_divide(x.dims[axis], 2) if count == 2 else x.dims[axis] - each * (count - 1)
+        sizes = [each] * (count - 1) + [each if view.since < 18 else last if isinstance(last, int) else maximum(last, 0)]
     parts = [Fact(x.dtype, (*x.dims[:axis], size, *x.dims[axis + 1 :])) for size in as_dims(sizes)]
     if x.is_informative and all(part.is_followed for part in parts):
         return [Fact.of_elements(x.dtype, part) for part in np.split(x.elements, np.cumsum(np.array(sizes))[:-1], axis)]
