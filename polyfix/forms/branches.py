@@ -111,3 +111,12 @@ def _has_unknown_size(inner: ir.Node, outer: NodeView) -> bool:
     if graphs.operator(inner) not in SIZING_INPUTS.keys() - SELECTING:
         return False
     return not all(map(symbolic.is_formula, outer.facts[inner.outputs[0]].shape or ()))
+
+
+@form("Concat")
+def concat_output_beside_if(node: NodeView) -> bool:
+    """A Concat along a dynamic axis that gives an output of a model which has an If."""
+    if not node.gives_model_output() or isinstance(node.outputs[0].dims[node.attr("axis")], int):
+        return False
+    conditions = (each.inputs[0] for each in node.facts.model.graph if graphs.operator(each) == "If")
+    return any(value is not None and decided(node.facts[value]) is None for value in conditions)

@@ -180,3 +180,18 @@ QUANTIZATION_FORMS = (
     quantization_granularity,
     quantized_scalar,
 )
+
+
+@form("DequantizeLinear")
+def lone_quantization(node: NodeView) -> bool:
+    """A QuantizeLinear and DequantizeLinear with one scale, where no operator before or behind them is quantized."""
+    quantize = node.producer(0, "QuantizeLinear")
+    if quantize is None or quantize[0].is_constant or node[1].size != 1 or quantize[1].size != 1:
+        return False
+    source = quantize.node.inputs[0].producer()  # type: ignore[union-attr]
+    before = [x.producer() for x in source.inputs if x is not None] if source else []
+    readers = node.node.outputs[0].consumers()
+    behind = [later for reader in readers for x in reader.outputs for later in x.consumers()]
+    around = (each for each in (source, *before, *readers, *behind) if each is not None)
+    is_near_unit = any(each.op_type in _BOTH for each in around)
+    return quantized_type(node).is_integer() and not is_near_unit and not layers_reading(node.node.outputs[0])

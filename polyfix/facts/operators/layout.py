@@ -222,7 +222,9 @@ def split(view: NodeView) -> list[Fact]:
     if not sizes:
         each = symbolic.ceil_divide(x.dims[axis], count)
         last = symbolic.floor_divide(x.dims[axis], 2) if count == 2 else x.dims[axis] - each * (count - 1)
-        sizes = [each] * (count - 1) + [each if view.since < 18 else last if isinstance(last, int) else maximum(last, 0)]
+        sizes = [each] * (count - 1) + [
+            each if view.since < 18 else last if isinstance(last, int) else maximum(last, 0)
+        ]
     parts = [Fact(x.dtype, (*x.dims[:axis], size, *x.dims[axis + 1 :])) for size in as_dims(sizes)]
     if x.is_informative and all(part.is_followed for part in parts):
         return [Fact.of_elements(x.dtype, part) for part in np.split(x.elements, np.cumsum(np.array(sizes))[:-1], axis)]

@@ -27,7 +27,9 @@ def _keeps_clear(op: Padder, x: Tensor, axes: Iterable[int]) -> None:
     op.require(not {normal_axis(axis, x.rank) for axis in axes} & set(op.varying_axes(x)), "it mixes padding in")
 
 
-def _extreme(dtype: ir.DataType, *, lowest: bool) -> float:
+def _extreme(op: Padder, dtype: ir.DataType, *, lowest: bool) -> float:
+    if dtype in op.work.target.short_integers:
+        dtype = ir.DataType.INT32
     return INTEGER_RANGES[dtype][not lowest] if dtype in INTEGER_RANGES else -np.inf if lowest else np.inf
 
 
@@ -84,7 +86,7 @@ def _top_k(op: Padder, x: Tensor, k: Tensor | None = None) -> list[Tensor]:
         op.note(dim, k, symbolic.minimum(op.capacity(own), symbolic.bounds(dim)[1]))
     if not {own, dim} & op.extents.keys():
         return op.same(x, k)
-    worst = _extreme(x.dtype, lowest=bool(op.view.attr("largest", 1)))
+    worst = _extreme(op, x.dtype, lowest=bool(op.view.attr("largest", 1)))
     ranked, room = op.filled(x, worst, [axis]), op.capacity(dim)
     fits = room == symbolic.minimum(op.capacity(own), symbolic.bounds(dim)[1]) or dim not in op.extents or dim == own
     op.require(fits or symbolic.less(op.capacity(own), room) is False, "the result is padded further than the input")
@@ -113,7 +115,7 @@ def _favor_largest(op: Padder, x: Tensor) -> list[Tensor]:
     axis = normal_axis(op.view.attr("axis"), x.rank)
     op.require(op.view.since >= 13 or axis == x.rank - 1 or "Arg" in op.view.operator, "it flattens its input")
     op.require(not op.view.attr("select_last_index"), "the padding could be the last extreme")
-    return op.same(op.filled(x, _extreme(x.dtype, lowest=op.view.operator != "ArgMin"), [axis]))
+    return op.same(op.filled(x, _extreme(op, x.dtype, lowest=op.view.operator != "ArgMin"), [axis]))
 
 
 @pads(*REDUCTIONS)
@@ -126,7 +128,9 @@ def _reduce(op: Padder, x: Tensor, *rest: Tensor) -> Tensor | list[Tensor]:
         count = functools.reduce(operator.mul, (op.length(x.shape[axis]) for axis in axes))
         return (total / op.Squeeze(op.Max(count, 1), axes=[0]).cast(total.dtype)).cast(x.dtype)
     is_extreme = kind in ("LogSumExp", "Max", "Min")
-    return op.same(op.filled(x, _extreme(x.dtype, lowest=kind != "Min") if is_extreme else kind == "Prod", axes), *rest)
+    return op.same(
+        op.filled(x, _extreme(op, x.dtype, lowest=kind != "Min") if is_extreme else kind == "Prod", axes), *rest
+    )
 
 
 @pads("MatMul")

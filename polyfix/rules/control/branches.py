@@ -15,6 +15,7 @@ from polyfix.forms.branches import (
     branch_facts,
     branch_reads_outer_constant,
     branches_partly_share_shape,
+    concat_output_beside_if,
     if_branch_ranks,
     if_branch_shapes,
     outer_constants,
@@ -209,3 +210,9 @@ def copy_constants_into_branches(op: Site, condition: Tensor) -> list[Tensor]:
 
     then, otherwise = (op.graph(functools.partial(self_contained, body)) for body in branches(op.node))
     return op.If(condition, then_branch=then, else_branch=otherwise, outputs=len(op.outputs))
+
+
+@rule("Concat", cures=concat_output_beside_if)
+def return_concat_through_identity(op: Site) -> Tensor:
+    """Puts an Identity between a Concat and the model's output."""
+    return op.Identity(*op.same())

@@ -11,11 +11,19 @@ from polyfix.authoring import Grade, Site, Tensor, rule
 from polyfix.facts import NodeView
 from polyfix.facts.view import normal_axis
 from polyfix.forms.operators import missing_operator
-from polyfix.forms.quantization import CODE_MOVES, QUANTIZATION_FORMS, layers_reading, quantized_table, quantized_type
+from polyfix.forms.quantization import (
+    CODE_MOVES,
+    QUANTIZATION_FORMS,
+    layers_reading,
+    lone_quantization,
+    quantized_table,
+    quantized_type,
+)
 from polyfix.forms.types import int8_constant, uint8_inside
 from polyfix.ir import graphs
 from polyfix.rules.quantized import codes
 from polyfix.rules.quantized.codes import FLOAT, INT8, INT32
+from polyfix.rules.support.blocks import scalar
 
 _CURES = (*QUANTIZATION_FORMS, missing_operator)
 _KERNEL_LOST = "Layers on the dequantized values run in floating point, not on INT8 kernels."
@@ -136,6 +144,20 @@ def quantize_in_float(op: Site, x: Tensor, scale: Tensor, zero: Tensor | None, *
     if dtype.is_integer():
         return codes.saturate(op, steps, offset, dtype)
     return op.Cast(steps if offset is None else steps + offset, to=dtype, saturate=op.view.attr("saturate"))
+
+
+@rule("DequantizeLinear", cures=lone_quantization, finite_only=True)
+def round_in_float(op: Site, x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
+    """dequantize(quantize(x)) = clip(round(x / scale)) * scale, with no tensor of integers between."""
+    quantize = x.made_by("QuantizeLinear")
+    assert quantize is not None
+    step, first_zero = _parameters(op, quantize)
+    before, after = (0 if each is None else each.constant.item() for each in (first_zero, zero))
+    low, high = codes.ends(x.dtype)
+    source = op.tensor(quantize.input_value(0)).cast(FLOAT)
+    steps = op.Clip(op.Round(source / scalar(op, step).cast(FLOAT)), min=float(low - before), max=float(high - before))
+    steps = steps if before == after else steps + (before - after)
+    return (steps * scalar(op, scale).cast(FLOAT)).cast(op.outputs[0].dtype)
 
 
 @rule("Pad", cures=int8_constant)

@@ -20,6 +20,7 @@ from polyfix.forms import (
     norms,
     operators,
     pooling,
+    quantization,
     recurrent,
     reductions,
     shapes,
@@ -288,6 +289,10 @@ _ENTRIES = [
         advice=_RETYPE,
     ),
     misreads(elementwise.exp_underflows, "Below -88, Exp and Softplus give large numbers of either sign, and not 0."),
+    misreads(
+        quantization.lone_quantization,
+        "Between float operators, a QuantizeLinear and DequantizeLinear can be dropped, so nothing is rounded.",
+    ),
     misreads(elementwise.cast_to_byte, "A Cast to UINT8 saturates, where ONNX keeps the low 8 bits."),
     misreads(elementwise.cast_of_truncated, "Two Casts in a row are merged, so `x.long().float()` keeps its fraction."),
     refuses(elementwise.cast_of_transposed, error="QNN graph execute error"),

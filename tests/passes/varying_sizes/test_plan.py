@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from dice import drawn
+from dice import check, drawn
 from harness import Case, assert_same_outputs, parse, rewrite, rtx_errors, rule_tests, sample_feeds
 from models.detectors import detector, heads
 from models.loops import looping
@@ -132,3 +132,12 @@ def test_a_node_with_no_padded_form_gets_the_real_rows():
     fixed = rewrite(model, **SMALL)
     assert "non-zero-by-counting" not in fixed.rules
     assert_same_outputs(model, fixed.model, feeds()[:2])
+
+
+def test_the_padding_of_a_maximum_fits_the_32_bits_of_tensorrt_8():
+    text = """(int64[N] x) => (int64[?,1] y) <int64[1] zero={0}, int64[1] one={1}, bool go={1}> {
+        n = Size(x)
+        y = Loop(n, go) <body = b (int64 i, bool c) => (bool d, int64[1] most) {
+            d = Identity(c)  end = Add(i, one)  part = Slice(x, zero, end)  most = ReduceMax(part) }>
+    }"""
+    check("pad-varying-sizes", parse(text), {"x": np.int64([-7, -9, 3, 1])}, target="trt8.6")

@@ -46,6 +46,14 @@ BRANCHES = """(float[B,6] x, float[B,%d] w, bool c) => (float[B,?] y) {
     y = If(c) <then_branch = t () => (float[B,?] a) { a = Neg(x) }, else_branch = e () => (float[B,?] b) { b = Abs(w) }>
 }"""
 
+CONCAT_BESIDE_IF = """(float[B,1,L] u, float[L] x) => (float[?,?,?] w, float[L] y) <float two={2}> {
+    most = ReduceMax<keepdims=0>(x)
+    c = Greater(most, two)
+    y = If(c) <then_branch = a () => (float[L] p) { p = Neg(x) }, else_branch = b () => (float[L] q) { q = Add(x, x) }>
+    w = Concat<axis=%d>(u, u)
+}"""
+SIZES = {"profile": [{"u": [[1, 1, 1], [2, 1, 4], [3, 1, 7]], "x": [[1], [4], [7]]}]}
+
 CASES = [
     Case("inline-if", INTERPOLATE.replace("B,C,T", "B,1,T"), near_miss=INTERPOLATE, id="interpolate", target="trt8.6"),
     Case(
@@ -117,6 +125,7 @@ CASES = [
                        else_branch = b () => (float[2,4] q) { q = Add(x, x) }>
         }""",
     ),
+    Case("return-concat-through-identity", CONCAT_BESIDE_IF % 0, CONCAT_BESIDE_IF % 1, options=SIZES, scopes=["top"]),
 ]
 test_rule = rule_tests(CASES)
 

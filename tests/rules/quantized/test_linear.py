@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from dice import TARGETS, Dice, Static, check, check_unbounded, drawn, with_weights
 from harness import frozen, parse, rule_tests
+from models.htp import htp
 from models.quantized import between, case
 
 ON_HTP = {"target": "qnn-htp"}
@@ -45,6 +46,12 @@ CASES = [
         "(float[B,1,H,3] x) => (float[B,1,?,2] y)",
         miss=("linear", "nearest"),
         scopes=["top"],
+    ),
+    htp(
+        "round-in-float",
+        """(float[4,8] x) => (float[4,8] y) <float s={0.25}, uint8 z={3}> {
+            q = QuantizeLinear(x, s, z)  y = DequantizeLinear(q, s, z) }""",
+        options={"data": [{"x": np.arange(-16, 16, dtype="float32").reshape(4, 8) * 0.3125 + 0.03125}]},
     ),
 ]
 test_rule = rule_tests(CASES)

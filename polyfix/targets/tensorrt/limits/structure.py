@@ -94,6 +94,7 @@ TABLE = [
         error="Myelin error from unknown graph In addMyelinTensor",
         advice="Select ahead of the If or behind it.",
     ),
+    refuses(branches.concat_output_beside_if, error="MyelinCheckException: ssa.cpp:698: CHECK(false) failed"),
     # Loop and Scan
     refuses(
         loops.loop_condition_absent, error="Node input was not registered", advice="Give the Loop a condition input."
