@@ -87,7 +87,9 @@ def _explanations(want: np.ndarray, got: np.ndarray, wrong: np.ndarray, allowed:
             yield f"integer overflow. The expected values do not fit {got.dtype.name.upper()}."
     if got.size > 2 and np.all(got == got[0]) and not np.all(want == want[0]):
         yield f"a constant output. Every value is {got[0]!s}."
-    if np.all(allowed.agree(np.sort(want), np.sort(got))) and not _is_rounding(want, got, allowed):
+    # Among many values, sorting alone would bring a few wrong ones close to some others.
+    moved = wrong if 2 * wrong.size < want.size else slice(None)
+    if np.all(allowed.agree(np.sort(want[moved]), np.sort(got[moved]))) and not _is_rounding(want, got, allowed):
         yield "the right values in another order. If the order is free, use --compare polyfix-unordered."
     yield from _scale_or_offset(widened(want), widened(got), allowed)
     if precision := _is_rounding(want, got, allowed):

@@ -36,7 +36,7 @@ def compare(
         return Comparison(
             False, summary, causes=causes.of_shape(want, got, Tolerance.of(want, got, precision, tolerance))
         )
-    kept = None if mask is None else _spread(np.asarray(mask), want.shape)
+    kept = None if mask is None else spread(np.asarray(mask), want.shape)
     flat_want, flat_got = (x.ravel() if kept is None else x[kept] for x in (want, got))
     allowed = Tolerance.of(flat_want, flat_got, precision, tolerance)
     wrong = np.flatnonzero(~allowed.agree(flat_want, flat_got))
@@ -55,7 +55,7 @@ def compare(
     return Comparison(False, summary, (*details,), found, metrics)
 
 
-def _spread(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def spread(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     if mask.ndim > len(shape) or any(size not in (1, other) for size, other in zip(mask.shape, shape, strict=False)):
         raise PolyfixError(f"A mask of shape {list(mask.shape)} does not fit a tensor of shape {list(shape)}.")
     if mask.size and not mask.any():

@@ -148,6 +148,8 @@ class CompareArgs(BaseArgs):
             settings["precision"] = settings["precision"] or self._precision_of_runners()
             settings["tolerance"] = dict(settings["tolerance"] or ()) or None
             settings |= self.subject(script) | {"inputs": self.inputs(script) if self.reads_inputs else None}
+        if name == "polyfix" and "trt" not in (runners := self._args.runners):
+            settings["on_htp"] = "qnn" in runners or bool(self._args.polyfix_raw) or None
         return script.add_loader(invoke(script, comparator, **settings), name.replace("-", "_") + "_compare")
 
     def _precision_of_runners(self) -> str | None:

@@ -87,3 +87,55 @@ def test_the_saved_context_runs_without_the_model():
     assert polygraphy(*BACK, "device/qnn").status == 0
     assert "--check none" in sanitize("m.onnx", "fixed.onnx", *flags, "--check", "none").text
     assert "is for --target qnn-htp" in sanitize("m.onnx", "fixed.onnx", "--target", "trt-rtx", "--save-context").text
+
+
+class TestRoundingOfADeepModel:
+    """Each value is off by about 1% of the usual one, as MiniLM's are on the HTP."""
+
+    def compare(self, change, *flags):
+        saved("(float[1,4096] x) => (float[1,4096] y) { y = Identity(x) }", "m.onnx")
+        x, noise = np.random.default_rng(0).normal(size=(2, 1, 4096)).astype(np.float32)
+        np.save("x.npy", x)
+        change(x, noise).tofile("y.raw")
+        return polygraphy("run", "m.onnx", "--onnxrt", "--load-inputs", "x.npy", "--polyfix-raw", "y.raw", *flags)
+
+    def test_it_passes_as_fp16_and_that_is_the_advice(self):
+        assert self.compare(lambda x, noise: x + noise / 100, "--polyfix-precision", "fp16").status == 0
+        done = self.compare(lambda x, noise: x + noise / 100)
+        assert done.status == 1 and "--polyfix-precision fp16 allows it" in done.text
+
+    def test_a_tolerance_of_the_users_stands(self):
+        flags = ("--polyfix-precision", "fp16", "--polyfix-tolerance", "0.01")
+        assert self.compare(lambda x, noise: x + noise / 100, *flags).status == 1
+
+    @pytest.mark.parametrize(
+        "change",
+        [lambda x, noise: x + noise / 40, lambda x, _: x + np.float32(np.arange(4096) == 7) / 2],
+        ids=["all", "one"],
+    )
+    def test_more_than_the_check_allows_fails(self, change):
+        done = self.compare(change, "--polyfix-precision", "fp16")
+        assert done.status == 1 and "more than FP16's rounding" in done.text and "bf16" not in done.text
+
+
+def test_a_number_in_place_of_a_nan_fails():
+    saved("(float[2] x) => (float[2] y) { y = Sqrt(x) }", "m.onnx")
+    np.save("x.npy", np.float32([-1, 4]))
+    np.float32([0, 2]).tofile("y.raw")
+    flags = ("--load-inputs", "x.npy", "--polyfix-raw", "y.raw", "--polyfix-precision", "fp16")
+    assert polygraphy("run", "m.onnx", "--onnxrt", *flags).status == 1
+
+
+def test_values_that_stray_as_in_ideal_fp16_pass_the_check_and_the_way_back():
+    """FP16 has steps of 1/32 near 50, and only the last value gets the offset and the gain."""
+    offsets, gains = ",".join(["0"] * 511 + ["50"]), ",".join(["1"] * 511 + ["12"])
+    text = f"""(float[512] x) => (float[512] y) <float[512] offset = {{{offsets}}}, float[512] gain = {{{gains}}}>
+        {{ a = Add(x, offset)  r = Abs(a)  b = Sub(r, offset)  y = Mul(b, gain) }}"""
+    saved(text, "m.onnx")
+    np.save("x.npy", np.float32([0.5] * 511 + [0.015]))
+    assert sanitize("m.onnx", "fixed.onnx", "--target", "qnn-htp", "--load-inputs", "x.npy").status == 0
+    assert (
+        polygraphy("run", "fixed.onnx", "--qnn", "--load-inputs", "x.npy", "--polyfix-save-raw", "device").status == 0
+    )
+    done = polygraphy(*BACK, "device/qnn", "--polyfix-precision", "fp16")
+    assert done.status == 0 and "Within the HTP's rounding" in done.text

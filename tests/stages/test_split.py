@@ -40,7 +40,7 @@ def test_the_threshold_and_the_selection_go_to_the_cpu(tmp_path):
     onnx.save(BOXES, tmp_path / "in.onnx")
     flags = ("--target", "qnn-htp", "--split", "--report", tmp_path / "r.json", "--report", tmp_path / "r.html")
     assert sanitize(tmp_path / "in.onnx", tmp_path / "m.onnx", *flags).status == 0
-    assert operators(tmp_path / "m.onnx") == ["Conv", "Tanh"]
+    assert operators(tmp_path / "m.onnx") == ["Conv", "Relu"]
     feed = {"image": np.random.default_rng(0).uniform(-1, 1, (1, 3, 8, 8)).astype(np.float32)}
     wanted = run(BOXES, feed)["boxes"]
     assert len(wanted) > 3

@@ -18,12 +18,15 @@ from polyfix.compare.groups import row_groups, top_k_groups
 from polyfix.compare.layers import first_divergence, first_overflow
 from polyfix.compare.masks import aligned
 from polyfix.compare.subject import Subject
+from polyfix.compare.tensors import spread
 from polyfix.compare.tolerance import coarsest
 from polyfix.errors import PolyfixError
 from polyfix.extension.backend.adapters import as_numpy
 from polyfix.extension.backend.loaders import Model, resolve
 from polyfix.extension.backend.messages import polygraphy_errors
 from polyfix.report.terminal import printable
+from polyfix.targets.qnn.referee import Referee
+from polyfix.verify.ideal import distance
 
 Arrays: TypeAlias = dict[str, np.ndarray]
 Findings: TypeAlias = Iterator[tuple[Sequence[str], Comparison]]
@@ -120,11 +123,12 @@ class CompareOutputs(_ModelComparator):
     """`--compare polyfix`. `mask` names an input that is zero at padded positions.
 
     `layers` also names the first node that diverges, for runners of models that `ExposeTensors` loaded.
+    With `on_htp`, an output that is past the precision's tolerance passes if the HTP's check would pass it.
     """
 
-    def __init__(self, *, mask: str | None = None, layers: bool = False, **settings: Any) -> None:
+    def __init__(self, *, mask: str | None = None, layers: bool = False, on_htp: bool = False, **settings: Any) -> None:
         super().__init__(**settings)
-        self._mask, self._layers = mask, layers
+        self._mask, self._layers, self._on_htp = mask, layers, on_htp
         self._explained = False
         if layers and self._model is None:
             G_LOGGER.critical("Comparing layers needs the model.")
@@ -139,6 +143,7 @@ class CompareOutputs(_ModelComparator):
             return compare(expected, actual, mask=self._mask_for(name, expected, feed), **self._settings(name))
 
         found = {name: one(name, want[name], got[name]) for name in names}
+        found |= self._as_on_htp({name: result for name, result in found.items() if not result}, want, got, feed)
         found |= self._with_overflow({name: result for name, result in found.items() if not result}, feed)
         yield from (([name], result) for name, result in found.items())
         if self._layers and original:
@@ -157,6 +162,36 @@ class CompareOutputs(_ModelComparator):
         values = self._original.inputs | self._original.outputs if self._original else {}
         declared = [values[key].shape if key in values else None for key in (self._mask, name)]
         return aligned(np.asarray(feed[self._mask]), array.shape, *declared)
+
+    @functools.cached_property
+    def _referee(self) -> Referee | None:
+        model = self._model if self._fixed is None else self._fixed
+        return Referee(resolve(model)) if self._on_htp and model is not None else None
+
+    def _as_on_htp(
+        self, failed: dict[str, Comparison], want: Arrays, got: Arrays, feed: Mapping[str, Any] | None
+    ) -> dict[str, Comparison]:
+        """Over a deep model, FP16's rounding moves single values further than a fixed tolerance can allow."""
+        names = [n for n in failed if want[n].shape == got[n].shape and self._settings(n)["tolerance"] is None]
+        if not names or self._referee is None:
+            return {}
+        seen = {name: got[name] for name in names}
+        for name in names:
+            if (mask := self._mask_for(name, want[name], feed)) is not None:
+                seen[name] = np.where(spread(mask, want[name].shape), got[name], want[name])
+        judged = {}
+        for name, fault in self._referee.faults(None if feed is None else dict(feed), want, seen).items():
+            result, error = failed[name], distance([want[name]], [seen[name]]).relative
+            causes = tuple(cause for cause in result.causes if not cause.startswith("rounding"))
+            if fault:
+                judged[name] = replace(result, causes=causes or (f"more than FP16's rounding: {fault}.",))
+            elif self._precision in ("fp16", "int8"):
+                summary = f"Within the HTP's rounding: the relative error is {error:.1e}."
+                judged[name] = Comparison(True, summary, result.details[:1], (), result.metrics)
+            else:
+                cause = "FP16's rounding on the HTP. --polyfix-precision fp16 allows it."
+                judged[name] = replace(result, causes=causes or (cause,))
+        return judged
 
     def _with_overflow(self, failed: dict[str, Comparison], feed: Mapping[str, Any] | None) -> dict[str, Comparison]:
         """An overflow inside can leave outputs finite and merely wrong. It takes a run to see, so look once."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,6 +42,11 @@ class Accuracy:
         return max(self.errors, default=0)
 
 
+def lost_nan(want: np.ndarray, got: np.ndarray) -> str:
+    lost = np.count_nonzero(np.isnan(want) & ~np.isnan(got)) if is_float(want) else 0
+    return f"a number stands in place of {count(int(lost), 'NaN')}" * bool(lost)
+
+
 class Yardstick:
     """What the fixed model gives on the CPU, and how far ideal FP16 is from that."""
 
@@ -73,19 +78,21 @@ class Yardstick:
         return max((error / allowed for error, allowed in zip(errors, self.allowed, strict=True)), default=0)
 
     def judge(self, results: Sequence[Arrays]) -> Accuracy:
-        distances = self._distances(results)
-        errors = [each.relative for each in distances]
-        for run, (feed, wanted, outputs) in enumerate(zip(self.feeds, self.wanted, results, strict=True)):
-            for at, found in enumerate(noise.agreements(feed, wanted, outputs, self.bounds, self._on_cpu)):
-                is_excused = not found.fault or self._is_rounding(distances[at], self._ideal[at])
-                if fault := self._lost_nan(wanted[at], outputs[at]) if is_excused else found.fault:
-                    return Accuracy(results, errors, f"for the output '{self._names[at]}', {fault}", run)
+        errors = self.errors(results)
+        for run, name, fault in self.faults(results):
+            return Accuracy(results, errors, f"for the output '{name}', {fault}", run)
         return Accuracy(results, errors, "")
 
-    def _lost_nan(self, want: np.ndarray, got: np.ndarray) -> str:
-        """On made-up data a NaN only says that the model is not meant for those values."""
-        lost = np.count_nonzero(np.isnan(want) & ~np.isnan(got)) if self._is_given and is_float(want) else 0
-        return f"a number stands in place of {count(int(lost), 'NaN')}" * bool(lost)
+    def faults(self, results: Sequence[Arrays]) -> Iterator[tuple[int, str, str]]:
+        """The run, the name and the fault of each output that is wrong."""
+        distances = self._distances(results)
+        for run, (feed, wanted, outputs) in enumerate(zip(self.feeds, self.wanted, results, strict=True)):
+            for at, found in enumerate(noise.agreements(feed, wanted, outputs, self.bounds, self._on_cpu)):
+                if found.fault and not self._is_rounding(distances[at], self._ideal[at]):
+                    yield run, self._names[at], found.fault
+                # On made-up data a NaN only says that the model is not meant for those values.
+                elif self._is_given and (fault := lost_nan(wanted[at], outputs[at])):
+                    yield run, self._names[at], fault
 
     def _is_rounding(self, found: Distance, ideal: Distance) -> bool:
         """Whether an output that is right as a whole strays no further than ideal FP16 makes it."""
