@@ -43,6 +43,10 @@ class SplitJob(Job):
     def run(self, output: Path) -> Report:
         if not self.target.has_limit(dynamic_input):
             raise PolyfixError(f"--split is for --target qnn-htp, and the target is {self.target}.")
+        if self.recipe.options.fixed_outputs is not None:
+            raise PolyfixError(
+                "--split leaves the sizes that follow the data to the CPU, so it takes no --fixed-outputs."
+            )
         check_writable(output)
         with orderly_exit(), self._cleanup, contextlib.ExitStack() as first, paused_collector():
             model, _ = self._load(output)

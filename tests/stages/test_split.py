@@ -141,5 +141,7 @@ def test_bad_requests_are_named(tmp_path):
     for target, message in {"trt-rtx": "is for --target qnn-htp", "qnn-htp": "that is the model's file"}.items():
         done = sanitize(model, tmp_path / "m.onnx", "--split", "--target", target, *FAST)
         assert done.status == 1 and message in done.text
+    with pytest.raises(polyfix.PolyfixError, match="no --fixed-outputs"):
+        split(BOXES, tmp_path, fixed_outputs=10)
     with pytest.raises(polyfix.PolyfixError, match="needs `output`"):
         polyfix.fix(model, target="qnn-htp", split=True)
