@@ -111,7 +111,7 @@ class Yardstick:
             return max(each.relative for each in self._ideal) > MAX_QUANTIZED_ERROR / _WELL_ABOVE
         runs = zip(self.wanted, self._rounded or self.wanted, strict=True)
         outputs = (each for run in runs for each in zip(*run, self.bounds, strict=True))
-        return any(agreement(*each).fault or self._lost_nan(each[0], np.zeros(())) for each in outputs)
+        return any(agreement(*each).fault or (self._is_given and lost_nan(each[0], np.zeros(()))) for each in outputs)
 
     def __str__(self) -> str:
         if self._rounded is None:
