@@ -1,7 +1,7 @@
 """The yardstick for a target that computes in FP16 throughout: the same model on the CPU, with each tensor rounded.
 
 No kernel can do much better than that. A quantized model has its quantizers' rounding to go by: how far its outputs
-move when that is left out.
+move when that of the activations is left out, and the weights are moved within their steps.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from polyfix.forms.dialect import Dialect
 from polyfix.forms.units import Grid, is_quantized
 from polyfix.ir import graphs
 from polyfix.ir.copy import Copy
-from polyfix.ir.traits import DEQUANTIZING, QUANTIZING
+from polyfix.ir.traits import DEQUANTIZING, LAYERS, QUANTIZING
 from polyfix.verify.fp16.rounding import rounded
 from polyfix.verify.narrowing.twins import Twins
 from polyfix.verify.values.kinds import Narrowing
@@ -36,10 +36,12 @@ def ideal_fp16(facts: Facts, target: Dialect) -> ir.Model:
 
 
 def _unquantized(model: ir.Model) -> ir.Model:
-    """Each pair of Q and DQ with one scale only clips, as it does besides rounding."""
+    """Each pair of Q and DQ with one scale only clips, and each layer gets weights that round to its own."""
     copy, facts = Copy(model), Inference(model)
     for node in (node for node in model.graph if graphs.operator(node) in DEQUANTIZING):
         view = NodeView(node, facts)
+        if view[0].is_constant and any(user.op_type in LAYERS for user in node.outputs[0].consumers()):
+            _dither(copy, view)
         quantize = view.producer(0, *QUANTIZING)
         if quantize is None or quantize[0].is_constant or not (grid := Grid.of(quantize)) or grid != Grid.of(view):
             continue
@@ -50,6 +52,20 @@ def _unquantized(model: ir.Model) -> ir.Model:
             clipped = copy.behind(clipped, operator, copy.constant(bound))
         copy.divert(copy[node.outputs[0]], lambda _, clipped=clipped: clipped, outputs=True)  # type: ignore[misc]
     return copy.model
+
+
+def _dither(copy: Copy, weights: NodeView) -> None:
+    scale, rank = weights[1].value, weights[0].rank
+    if scale is None or scale.ndim > 1 or rank < 2:
+        return
+    axis = weights.attr("axis", 1) % rank
+    steps = copy.constant(scale.reshape([-1 if each == axis else 1 for each in range(rank)]))
+
+    def moved(exact: ir.Value) -> ir.Value:
+        shares = copy.behind(exact, "RandomUniformLike", low=-0.5, high=0.5, seed=0.0)
+        return copy.behind(copy.behind(shares, "Mul", steps), "Add", exact)
+
+    copy.divert(copy[weights.node.outputs[0]], moved)
 
 
 @dataclass(frozen=True)

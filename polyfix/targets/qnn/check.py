@@ -123,7 +123,7 @@ class _Trial:
         if not yardstick.is_ideal_wrong:
             advice = "The HTP's kernel is at fault, and not the model. Export this part with other operators."
         elif yardstick.is_quantized:
-            advice = "The model is quantized too coarsely. Fix the float model, and then quantize it, with 16 bits."
+            advice = "The model is quantized too coarsely. Fix the float model, and then quantize it with more bits."
         else:
             advice = "FP16 itself is too coarse here: it has three digits, and ends at 65,504. Scale the values down."
             advice += " Real inputs (--load-inputs) may fare better." * (self._work.options.data is None)
