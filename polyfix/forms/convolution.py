@@ -76,7 +76,13 @@ def output_padding_with_auto_pad(node: NodeView) -> bool:
 @form("ConvTranspose")
 def computed_bias_before_padding(node: NodeView) -> bool:
     """ConvTranspose whose bias is no initializer, and whose result reaches past what the kernel covers."""
-    if node.input(2) is None or node.is_initializer(2) or node.attr("auto_pad") != "NOTSET":
+    return node.input(2) is not None and not node.is_initializer(2) and bool(result_past_kernel.test(node))
+
+
+@form("ConvTranspose")
+def result_past_kernel(node: NodeView) -> bool:
+    """ConvTranspose whose `output_padding` or `output_shape` reaches past what the kernel covers."""
+    if node.attr("auto_pad") != "NOTSET":
         return False
     extra = node.attr("output_padding") or [0] * (node[1].rank - 2)
     ends = implied_padding(node) if node.attr("output_shape") else (node.attr("pads") or [0] * 2 * len(extra))

@@ -58,7 +58,7 @@ NODE_RULES = (
     *("where-by-gather", "guard-masked-rows", "cast-by-detour", "compare-with-overflow", "booleans-by-logic"),
     *("name-slice-axes", "assume-window-inside", "resize-all-axes", "top-k-at-most", "wrap-pad-by-gather"),
     *("return-optional-with-flag", "return-branches-flat", "trim-scan-outputs"),
-    *("gather-from-stack", "gather-repeats", "map-in-loop", "unroll-recurrence"),
+    *("gather-from-stack", "gather-repeats", "map-in-loop", "unroll-recurrence", "lengthen-kernel"),
     # A node is split into lower ranks only once nothing else is wrong with it.
     *("broadcast-fewer-axes", "merge-other-axes", "reduce-fewer-axes"),
     OWN_LATE,

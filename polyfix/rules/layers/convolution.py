@@ -20,6 +20,7 @@ from polyfix.forms.convolution import (
     output_padding_with_auto_pad,
     output_shape_uneven,
     output_shape_unreachable,
+    result_past_kernel,
     shared_weights,
     single_number,
 )
@@ -57,9 +58,11 @@ def fold_conv_axis(op: Site, x: Tensor, w: Tensor, bias: Tensor | None) -> Tenso
     return move_axis(op, reshape(op, y, [batch, first.count, filters, *(each.count for each in rest)]), 1, 2)
 
 
-@rule("ConvTranspose", cures=[output_shape_uneven, output_shape_unreachable])
-def crop_to_output_shape(op: Site, x: Tensor, w: Tensor, bias: Tensor | None, *, auto_pad: str) -> Tensor:
+@rule("ConvTranspose", cures=[output_shape_uneven, output_shape_unreachable, result_past_kernel])
+def crop_to_output_shape(op: Site, x: Tensor, w: Tensor, bias: Tensor | None, *, auto_pad: str) -> Tensor | None:
     """Turns `output_shape` into `pads`. Where they would be dynamic or negative, the whole result is cut or padded."""
+    if not op.view.attr("output_shape"):
+        return None
     totals = implied_padding(op.view)
     before = [halves(symbolic.maximum(total, 0), auto_pad)[0] for total in totals]
     after = [total - start for total, start in zip(totals, before, strict=True)]
@@ -158,6 +161,17 @@ def _own_weights(op: Site, w: Tensor, change: Callable[[np.ndarray, np.ndarray],
     return op.redo(dequantize, own, *(x and op.tensor(x) for x in dequantize.node.inputs[1:]))[0] if dequantize else own
 
 
+def _among_zeros(op: Site, w: Tensor, extents: list[int], places: list[slice]) -> Tensor:
+    """A kernel of these extents, with the taps of `w` at these places."""
+
+    def placed(array: np.ndarray, zero: np.ndarray) -> np.ndarray:
+        wide = np.array(np.broadcast_to(zero, [*array.shape[:2], *extents]))
+        wide[(slice(None), slice(None), *places)] = array
+        return wide
+
+    return _own_weights(op, w, placed)
+
+
 @rule("Conv", "ConvTranspose", cures=shared_weights)
 def copy_shared_weights(op: Site, x: Tensor, w: Tensor, bias: Tensor | None) -> list[Tensor]:
     """Gives the convolution a copy of its weights, which the compiler may then lay out as this node needs them."""
@@ -168,17 +182,27 @@ def copy_shared_weights(op: Site, x: Tensor, w: Tensor, bias: Tensor | None) -> 
 def spread_kernel(op: Site, x: Tensor, w: Tensor, bias: Tensor | None, *, dilations: list[int]) -> list[Tensor]:
     """A dilated kernel is a larger one with zeros between its taps."""
     extents = [(size - 1) * step + 1 for size, step in zip(kernel_of(w), dilations, strict=True)]
-
-    def spread(array: np.ndarray, zero: np.ndarray) -> np.ndarray:
-        wide = np.array(np.broadcast_to(zero, [*array.shape[:2], *extents]))
-        wide[tuple(slice(None, None, step) for step in (1, 1, *dilations))] = array
-        return wide
-
     if w.fact.is_constant or w.made_by(*DEQUANTIZING):
-        w = _own_weights(op, w, spread)
+        w = _among_zeros(op, w, extents, [slice(None, None, step) for step in dilations])
     else:
         for axis, (extent, step) in enumerate(zip(extents, dilations, strict=True), 2):
             places = np.arange(extent)
             is_tap = (places % step == 0).reshape([-1, *[1] * (w.rank - axis - 1)])
             w = op.Gather(w, places // step, axis=axis) * is_tap
     return op.same(x, w, bias, dilations=None, kernel_shape=extents)
+
+
+@rule("ConvTranspose", cures=result_past_kernel, finite_only=True)
+def lengthen_kernel(
+    op: Site, x: Tensor, w: Tensor, bias: Tensor | None, *, output_padding: list[int]
+) -> list[Tensor] | None:
+    """`output_padding` is that many more taps of 0 at the kernel's end."""
+    if op.view.attr("output_shape") or dilated_transpose.test(op.view):
+        return None
+    kernel = kernel_of(w)
+    extents = [size + extra for size, extra in zip(kernel, output_padding, strict=True)]
+    if w.fact.is_constant or w.made_by(*DEQUANTIZING):
+        w = _among_zeros(op, w, extents, [slice(size) for size in kernel])
+    else:
+        w = op.Pad(w, pads=[*[0] * (w.rank + 2), *output_padding])
+    return op.same(x, w, bias, output_padding=None, kernel_shape=extents)

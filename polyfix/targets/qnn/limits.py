@@ -84,6 +84,10 @@ _ENTRIES = [
         error="QNN's TransposeConv2d operator only supports default dilation values of 1.",
     ),
     misreads(
+        convolution.result_past_kernel,
+        "Where no tap of a ConvTranspose reaches, its result can hold what was in memory before.",
+    ),
+    misreads(
         convolution.shared_weights,
         "The provider lays out a convolution's weights once, for the first operator that reads them. The next one "
         "then computes something else, or is refused.",

@@ -22,6 +22,8 @@ DILATED = """(float[1,2,4,4] x, float[8] v) => (float[1,1,?,?] y) <{}>
 CODES = "uint8[2,1,2,2] q = {1,2,3,4,5,6,7,8}, float[2] s = {0.5,0.25}, uint8[2] z = {3,9}"
 SHARED = """(float[1,2,8] x) => (float[1,2,?] y) <float[2,2,3] w = {{1,2,3,4,5,6,7,8,9,1,2,3}}>
     {{ u = {}(x, w)  y = Conv(u, w) }}"""
+PADDED = """(float[1,4,5,5] x, float[4,3,3,3] w) => (float[1,3,?,?] y) <float[3] b = {{1,2,3}}>
+    {{ y = ConvTranspose<strides=[3,3], pads=[1,1,1,1], output_padding=[{0},{0}]>(x, w, b) }}"""
 
 CASES = [
     Case("fold-conv-axis", CONV, VOLUME, **TOP),
@@ -55,6 +57,7 @@ CASES = [
     htp("spread-kernel", DILATED.format(CODES, "w = DequantizeLinear<axis=0>(q, s, z)"), id="codes", builds=[]),
     htp("spread-kernel", DILATED.format("int64[4] s = {2,1,2,2}", "w = Reshape(v, s)"), id="computed"),
     htp("copy-shared-weights", SHARED.format("ConvTranspose"), near_miss=SHARED.format("Conv")),
+    htp("lengthen-kernel", PADDED.format(2), near_miss=PADDED.format(1)),
 ]
 test_rule = rule_tests(CASES)
 
