@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from polyfix.authoring import Change, Grade, Workspace, model_pass
-from polyfix.forms.operators import missing_operator
+from polyfix.forms.types import missing_type
 from polyfix.ir import graphs
 from polyfix.ir.traits import PICKING
 from polyfix.rules.ml.scores import listed
@@ -21,7 +21,7 @@ _PASSING_ON = {*PICKING, "Cast", "ai.onnx.ml::ArrayFeatureExtractor"}
 T = ir.DataType
 
 
-@model_pass(helps=missing_operator, grade=Grade.INTERFACE)
+@model_pass(helps=missing_type, grade=Grade.INTERFACE)
 def number_class_labels(work: Workspace) -> Iterator[Change]:
     """Makes a model of ai.onnx.ml whose classes are named by strings give the number of the class, as INT64.
 

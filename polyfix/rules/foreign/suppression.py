@@ -24,7 +24,7 @@ from polyfix.rules.support.blocks import (
 )
 
 _EFFICIENT_CANDIDATES = 5000  # EfficientNMS_TRT looks no further down the sorted scores
-_OPSET = 13
+_OPSET = 16  # before it, ONNX infers no shape for GreaterOrEqual, and the HTP needs every shape
 _COST = "A loop picks one box at a time."
 INT32 = ir.DataType.INT32
 

@@ -13,8 +13,9 @@ from polyfix.forms.operators import missing_operator
 from polyfix.rules.support.blocks import FLOAT, INT64, cut, reshape, unsqueeze, within_budget
 
 MAX_KEYS = 2**16
+_REDUCTIONS = {"MAX": "ReduceMax", "L1": "ReduceSum", "L2": "ReduceL2"}
 _NO_STRINGS = "no target has strings, so they must become numbers before the model"
-_OPSET = 13
+_OPSET = 16  # before it, ONNX infers no shape for LessOrEqual, and the HTP needs every shape
 
 
 def require_numbers(op: Site, x: Tensor) -> None:
@@ -34,9 +35,9 @@ def expand_scaler(op: Site, x: Tensor, *, offset: list[float], scale: list[float
 def expand_normalizer(op: Site, x: Tensor, *, norm: str) -> Tensor:
     """Divides each row by its maximum, or by its L1 or L2 norm, unless that is 0."""
     require_numbers(op, x)
-    op.require(norm in ("MAX", "L1", "L2"), f"it knows no norm `{norm}`")
+    op.require(norm in _REDUCTIONS, f"it knows no norm `{norm}`")
     x = x.cast(FLOAT)
-    size = op.emit("ReduceMax" if norm == "MAX" else f"Reduce{norm}", x, axes=[x.rank - 1])
+    size = op.emit(_REDUCTIONS[norm], op.Abs(x) if norm == "L1" else x, axes=[x.rank - 1])
     return x / op.Where(op.Equal(size, 0), 1, size)
 
 
