@@ -181,4 +181,5 @@ def _is_unplaced(problem: Problem) -> bool:
 
 def _is_mystery(verdict: compiler.Verdict, blockers: Sequence[Blocker]) -> bool:
     """A crash is narrowed even where the tables blame a node, since it does not say whether they are right."""
-    return verdict.crashed or (not verdict.timed_out and any(not blocker.node for blocker in blockers))
+    is_unexplained = any(not each.node or (verdict.suspect and each.limit == "compiler") for each in blockers)
+    return verdict.crashed or (not verdict.timed_out and is_unexplained)

@@ -8,7 +8,7 @@ import dataclasses
 import difflib
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,7 +17,7 @@ import onnx_ir as ir
 from polyfix.authoring import Workspace
 from polyfix.diagnosis.extraction import Extractor, Part
 from polyfix.files import Draft
-from polyfix.ir import profile
+from polyfix.ir import graphs, profile
 from polyfix.options import Options
 from polyfix.progress import Progress
 from polyfix.report.wording import count
@@ -42,6 +42,18 @@ def minimize(items: Sequence[_T], fails: Callable[[list[_T]], bool]) -> list[_T]
         needed.append(rest[last])
         rest = rest[:last][:: -1 if len(needed) == 1 else 1]
     return needed
+
+
+def surroundings(node: ir.Node) -> Iterator[list[ir.Node]]:
+    """The node, and then ever more of those that it depends on, the nearest first."""
+    nodes, seen = [node], {node}
+    for each in nodes:
+        for value in graphs.free_values(each):
+            if (producer := value.producer()) is not None and producer not in seen:
+                seen.add(producer)
+                nodes.append(producer)
+    yield from (nodes[:size] for size in (1, 8, 64, 512) if size < len(nodes))
+    yield nodes
 
 
 def same_failure(first: compiler.Verdict, second: compiler.Verdict) -> bool:
@@ -69,19 +81,26 @@ class Reducer:
         self._options = dataclasses.replace(options, freeze={}, value_ranges={}, data=None)
         self._deadline = time.monotonic() + options.timeout
         self.smallest: tuple[Part, compiler.Verdict] | None = None
+        self._verdicts: dict[object, compiler.Verdict] = {}
         self.trials = 0
         self.finished = False
 
     def narrow(self, model: ir.Model, profiles: Sequence[Ranges]) -> None:
-        """A parse is much quicker than a build, so it is used if it fails already."""
+        """It starts at the node that the compiler names, if it names one.
+
+        A parse is much quicker than a build, so it is used if it fails already.
+        """
         levels = dict.fromkeys(("parse", self._options.check))
+        suspect = self._failure.suspect
+        start = next((n for n in model.graph if suspect in map(graphs.label, graphs.walk([n])) and suspect), None)
         with contextlib.suppress(_OutOfTime):
             for ranges in profiles:
                 self._extractor = Extractor(model, ranges)
-                for level in levels:
-                    self._options = dataclasses.replace(self._options, check=level)
-                    if self._fails(list(model.graph)):
-                        return self._descend(list(model.graph))
+                for nodes in (*(surroundings(start) if start else ()), list(model.graph)):
+                    for level in levels:
+                        self._options = dataclasses.replace(self._options, check=level)
+                        if self._fails(nodes):
+                            return self._descend(nodes)
 
     def _descend(self, nodes: list[ir.Node]) -> None:
         needed = minimize(nodes, self._fails)
@@ -95,6 +114,15 @@ class Reducer:
             raise _OutOfTime
         if (part := self._extractor.extract(nodes)) is None:
             return False
+        key = (self._extractor, self._options.check, frozenset(part.nodes))  # many choices bring the same nodes along
+        if key not in self._verdicts:
+            self._verdicts[key] = self._ask(part, left)
+        if not same_failure(self._failure, verdict := self._verdicts[key]):
+            return False
+        self.smallest, self._last_failing = (part, verdict), (self._extractor, nodes[:])
+        return True
+
+    def _ask(self, part: Part, left: float) -> compiler.Verdict:
         self.trials += 1
         self._progress.beat(f"trial {self.trials}, with {count(len(part.nodes), 'node')}")
         work = Workspace(part.model, self._target, dataclasses.replace(self._options, timeout=left))
@@ -102,10 +130,7 @@ class Reducer:
             verdict = self._target.confirm(work, draft.path, part.feeds(), Sampler(work), Progress())
         if verdict.timed_out:
             raise _OutOfTime
-        if not same_failure(self._failure, verdict):
-            return False
-        self.smallest, self._last_failing = (part, verdict), (self._extractor, nodes[:])
-        return True
+        return verdict
 
     def save(self, path: Path) -> None:
         """The profile goes into its metadata, where polyfix finds it again."""

@@ -14,7 +14,7 @@ from polyfix.ir import graphs
 from polyfix.ir.traits import ELEMENTWISE, REDUCTIONS, RESHAPING, SELECTING, SIZING_INPUTS
 
 SIZED_BY_NUMBERS = [operator for operator in SIZING_INPUTS if operator not in (*SELECTING, "Resize")]
-# What the builder computes on the host, where a size needs it and all shapes are static.
+# What the builder computes on the host, where a size needs it. It then wants each static input behind that there too.
 _ON_HOST = ELEMENTWISE - {"IsInf", "IsNaN", "Mean", "PRelu"} | REDUCTIONS | RESHAPING
 _ON_HOST |= {"Concat", "Expand", "Gather", "MatMul", "Slice", "Split", "Transpose"}
 _MAX_HOST_ELEMENTS = 64
@@ -47,17 +47,15 @@ def unfit_input(size: ir.Value | None, facts: Facts) -> ir.Value | None:
     pending, seen = [size], set()
     while pending:
         value = pending.pop()
-        if value is None or value in seen or (fact := facts[value]).is_constant or fact.size is None:
+        if value is None or value in seen or (fact := facts[value]).is_constant:
             continue
         seen.add(value)
         if fact.is_informative and all(item is not None and symbolic.is_formula(item) for item in fact.items()):
             continue
         if (producer := value.producer()) is not None:
-            if graphs.operator(producer) in _ON_HOST and all(
-                not x or facts[x].size is not None for x in producer.inputs
-            ):
+            if graphs.operator(producer) in _ON_HOST:
                 pending += producer.inputs
-        elif value.graph is facts.model.graph:
+        elif value.graph is facts.model.graph and fact.size is not None:
             is_index = fact.dtype in (ir.DataType.INT32, ir.DataType.INT64)
             if not is_index or fact.size > _MAX_HOST_ELEMENTS:
                 return value

@@ -155,20 +155,31 @@ class Rewriter:
     def blockers(self) -> list[Blocker]:
         """What is still refused, with each rule's reason for leaving it."""
         found, model, plugins = [], self.work.model, self.work.target.plugins
-        has_defaults = any(value.is_initializer() for value in model.graph.inputs)
+        unproven = _behind_defaults(model.graph) if self._refused else set()
         for node, refusals in self._refused.items():
             if plugins.serves(node, model):
                 continue
             is_call = node.op_identifier() in model.functions
             attempts = self._with_profile.declined.get(node) or self._last.declined.get(node, [])
-            off = [rule for rule in self._rules.off if rule.takes(graphs.operator(node))]
-            attempts = [*attempts, *((rule, "it is off" + f" (--enable {rule.name})" * rule.opt_in) for rule in off)]
             for refusal in refusals:
-                declined = [f"{rule.name}: {why}" for rule, why in attempts if refusal.limit.form in rule.cures]
-                blocker = as_blocker(refusal, node)
-                detail = f"{blocker.detail} {'' if is_call else plugins.why_not(node)}".strip()
-                found.append(replace(blocker, detail=detail, declined=(*declined, *[_DEFAULTS_HINT] * has_defaults)))
+                blocker, form = as_blocker(refusal, node), refusal.limit.form
+                declined = [f"{rule.name}: {why}" for rule, why in attempts if form in rule.cures]
+                off = [rule for rule in self._rules.off if rule.takes(graphs.operator(node)) and form in rule.cures]
+                obstacles = {rule: self._last.obstacle(rule, node) for rule in off if node.graph is not None}
+                ready = [rule for rule, why in obstacles.items() if why is None]
+                declined += [f"{r.name}: it is off" + f" (--enable {r.name})" * r.opt_in for r in ready]
+                declined += [f"{rule.name}: {why}" for rule, why in obstacles.items() if why]
+                if ready:
+                    blocker = replace(blocker, advice=self._how_to_switch_on(ready[0]))
+                else:
+                    blocker = replace(blocker, detail=f"{blocker.detail} {'' if is_call else plugins.why_not(node)}".strip())
+                    declined += [_DEFAULTS_HINT] * (node in unproven)
+                found.append(replace(blocker, declined=tuple(declined)))
         return found
+
+    def _how_to_switch_on(self, rule: Rule) -> str:
+        how = f"Leave out --disable {rule.name}" if rule.name in self.work.options.disable else f"Give --enable {rule.name}"
+        return f"{how} ({rule.grade}). {rule.summary}"
 
     def fill_in(self, report: Report) -> None:
         """Put the fixes so far into the report."""
@@ -176,6 +187,17 @@ class Rewriter:
         report.pictures = self.journal.camera.pictures if self.journal.camera else {}
         report.rules = {name: RULES[name].summary for name in dict.fromkeys(fix.rule for fix in report.fixes)}
         report.nodes_after = graphs.count_nodes(self.work.model)
+
+
+def _behind_defaults(graph: ir.Graph) -> set[ir.Node]:
+    """The nodes that depend on an initializer which is also an input."""
+    reached: set[ir.Value | None] = {value for value in graph.inputs if value.is_initializer()}
+    nodes = set()
+    for outer in graph if reached else ():
+        if not reached.isdisjoint(graphs.free_values(outer)):
+            nodes.update(graphs.walk([outer]))
+            reached.update(outer.outputs)
+    return nodes
 
 
 def as_blocker(refusal: Refusal, node: ir.Node) -> Blocker:

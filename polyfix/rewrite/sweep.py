@@ -124,6 +124,17 @@ class Sweep:
         result = call(rule, site)
         return None if result is None else _replacements(site.node, result)
 
+    def obstacle(self, rule: Rule, node: ir.Node) -> str | None:
+        """Why a rule that is off would leave this node too, or None if it would rewrite it. Changes nothing."""
+        site = Site(self._work, NodeView(node, self._work.facts), Walk(self._would_change, self._visited))
+        try:
+            return None if self._try(rule, site) else ""
+        except (Decline, Unknown) as reason:
+            can_move = isinstance(reason, NeedsOpset) and reason.opset in self._work.target.opsets
+            return None if can_move else str(reason)
+        finally:
+            graphs.detach(site.nodes)
+
     def _commit(
         self, rule: Rule, site: Site, replacements: Mapping[ir.Value, ir.Value], misread: bool
     ) -> list[ir.Node]:

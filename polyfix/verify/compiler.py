@@ -21,6 +21,8 @@ Ranges = dict[str, tuple[list[list[int]], list[list[int]] | None]]
 
 @dataclass(frozen=True)
 class Verdict:
+    """`suspect` is the label of the node at which the compiler stopped, in the model that it was given."""
+
     check: Check
     blockers: Sequence[Blocker] = ()
     built: bool = False
@@ -32,6 +34,7 @@ class Verdict:
     runs: Sequence[tuple[Feed, Sequence[np.ndarray]]] = ()  # the inputs and outputs, where a simulator ran the model
     errors: Sequence[OutputError] = ()  # a simulator's
     coarse: Mapping[str, str] = field(default_factory=dict)  # it is a verdict on the model with these kernels refined
+    suspect: str = ""
 
     def revise(self, predicted: Sequence[Blocker]) -> list[Blocker]:
         """An engine disproves the tables' refusals, though not a misreading; a failure adds what they missed."""

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from polyfix.authoring import Workspace
-from polyfix.errors import brief
 from polyfix.files.inputs import Feed
 from polyfix.ir import graphs
 from polyfix.options import Options
@@ -15,6 +14,7 @@ from polyfix.progress import Progress
 from polyfix.report import Blocker, Check, Outcome
 from polyfix.rewrite.rewriter import blocker_at
 from polyfix.targets.tensorrt.engine import describe
+from polyfix.targets.tensorrt.errors import named_node, on_one_line, remedy
 from polyfix.targets.tensorrt.libraries import TENSORRT_WORKER, libraries
 from polyfix.verify.child import Child, ChildCrash, ChildError, ChildTimeout
 from polyfix.verify.compiler import Verdict, build_profiles, not_confirmed
@@ -76,21 +76,10 @@ def confirm(
         check = Check("compiler", Outcome.PASSED, f"{detail} {_GUESSED * guessed}".strip())
         engine, in_floats = describe(log, work.model)
         return Verdict(check, built=building, engine=engine, in_floats=in_floats)
-    blockers = [_blocker(work, index, name, message, guessed) for index, name, message in errors]
-    return Verdict(
-        Check("compiler", Outcome.FAILED, f"{target} refuses it: {blockers[0].detail}"), blockers, crashed=crashed
-    )
-
-
-def _blocker(work: Workspace, index: int | None, name: str, message: str, guessed: bool) -> Blocker:
-    graph = work.model.graph
-    nodes = list(graphs.walk(graph))
-    node = next((node for node in nodes if name and node.name == name), None)
-    if node is None and index is not None and 0 <= index < len(graph):
-        node = graph[index]
-    if node is None:  # the builder's errors quote a layer, which is named after its node or its output
-        words = set(message.replace(":", " ").replace(",", " ").split()) | set(message.split())
-        node = next((n for n in nodes if n.name in words or f"node_of_{n.outputs[0].name}" in words), None)
-    cause = f"{work.target} refuses the model, for a reason that no rule knows."
-    advice = _GUESSED if guessed and index is None else "Change this part at export."
-    return blocker_at(node, "compiler", cause, brief(message), advice)
+    cause, graph = f"{target} refuses the model, for a reason that no rule knows.", work.model.graph
+    nodes, blockers = [named_node(graph, *error) for error in errors], []
+    for node, (index, _, message) in zip(nodes, errors, strict=True):
+        advice = remedy(graph, message) or (_GUESSED if guessed and index is None else "Change this part at export.")
+        blockers.append(blocker_at(node, "compiler", cause, on_one_line(message), advice))
+    check = Check("compiler", Outcome.FAILED, f"{target} refuses it: {blockers[0].detail}")
+    return Verdict(check, blockers, crashed=crashed, suspect=graphs.label(nodes[0]) if nodes[0] else "")
