@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import numpy as np
+import onnx_ir as ir
 
 from polyfix.facts import NodeView, symbolic
 from polyfix.facts.view import normal_axis
 from polyfix.forms.form import form
+from polyfix.ir import graphs
+from polyfix.ir.provenance import origin
+from polyfix.ir.traits import RECURRENT
 
 _MAX_NMS_BOXES = 5000
 
@@ -45,6 +49,30 @@ def resize_outer_axes(node: NodeView) -> bool:
         return True
     scales = zip(node.attr("axes") or range(node[0].rank), node.setting("scales") or (), strict=False)
     return any(scale != 1 and normal_axis(axis, node[0].rank) < fixed for axis, scale in scales)
+
+
+@form("Resize")
+def resize_after_loop(node: NodeView) -> str | None:
+    """Resize along a dynamic axis of a tensor with fewer than four axes, behind a loop or a recurrent layer."""
+    pairs = zip(node[0].dims, node.outputs[0].dims, strict=True)
+    if node[0].rank >= 4 or all(old == new or (isinstance(old, int) and isinstance(new, int)) for old, new in pairs):
+        return None
+    loop = _loop_behind(node.input_value(0))
+    return None if loop is None else f"It follows the {loop.op_type} '{origin(loop)}'."
+
+
+def _loop_behind(value: ir.Value | None) -> ir.Node | None:
+    """One whose result goes into the value, and not only into its shape."""
+    pending, seen = [value], set()
+    while pending:
+        if (value := pending.pop()) is None or (node := value.producer()) is None or node in seen:
+            continue
+        seen.add(node)
+        if graphs.operator(node) in (*RECURRENT, "Loop", "Scan"):
+            return node
+        if graphs.operator(node) not in ("Shape", "Size"):
+            pending += node.inputs
+    return None
 
 
 @form("Resize")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
+from dataclasses import replace
 
 from polyfix.authoring import Grade, Rule
 from polyfix.report import Fix
@@ -28,6 +29,14 @@ class Journal:
     @property
     def has_fuel(self) -> bool:
         return len(self.fixes) < self._fuel
+
+    def add_cost(self, places: Container[tuple[str, str]], cost: str) -> None:
+        """A further reason why some fixes may run slower. They are given by their rule and their node."""
+        for index, fix in enumerate(self.fixes):
+            if (fix.rule, fix.node) in places:
+                self.fixes[index] = replace(
+                    fix, cost=f"{fix.cost} {cost}".strip(), detail=f"{fix.detail} {cost}".strip()
+                )
 
     def record(
         self,

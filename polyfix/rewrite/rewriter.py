@@ -12,11 +12,12 @@ import onnx_ir as ir
 
 from polyfix.authoring import RULES, Change, NeedsOpset, Rule, Workspace
 from polyfix.errors import PolyfixError
-from polyfix.facts import Inference
+from polyfix.facts import Inference, symbolic
+from polyfix.facts.data_sizes import DataSizes
 from polyfix.forms.dialect import Refusal
 from polyfix.forms.kernels import MEASURED, kernels
 from polyfix.ir import graphs, profile, provenance
-from polyfix.ir.provenance import origin
+from polyfix.ir.provenance import RULE_KEY, origin
 from polyfix.passes.fp16.convert import Bench
 from polyfix.process import paused_collector
 from polyfix.progress import Progress
@@ -28,6 +29,7 @@ from polyfix.rewrite.selection import Selection, call_pass
 from polyfix.rewrite.sweep import Refused, Sweep
 
 _MAX_SWEEPS = 200
+_READS_BACK = "The engine stops to read a size back from the device."
 _DEFAULTS_HINT = "freeze-default-inputs: weights that are also inputs prove nothing (--enable freeze-default-inputs)"
 
 
@@ -55,6 +57,7 @@ class Rewriter:
                 if any(RULES[name].takes(each) for name in self._rules.on.keys() & names for each in operators):
                     self._exhaust()
             self._run_passes(schedule.CLOSING_PASSES)
+            self._note_read_backs()
         if self.journal.relies_on_profile:
             profile.store(self.work.model, self.work.profiles)
 
@@ -68,6 +71,15 @@ class Rewriter:
             kernel.node.meta[MEASURED] = coarse[kernel.results[0].name or ""]
         self.rewrite()
         return sum(kernel.node.graph is None for kernel in marked)
+
+    def _note_read_backs(self) -> None:
+        """On each fix that made a node at which a number from the data becomes a size."""
+        facts = self.work.facts
+        made = {node for node in graphs.walk(self.work.model.graph) if RULE_KEY in node.metadata_props}
+        dims = (dim for node in made for value in node.outputs for dim in facts[value].shape or ())
+        if not all(map(symbolic.is_formula, dims)):  # which is quick, and rarely so
+            waiting = made.intersection(DataSizes.of(self.work.model).sources)
+            self.journal.add_cost({(node.metadata_props[RULE_KEY], origin(node)) for node in waiting}, _READS_BACK)
 
     @property
     def has_measured_passes(self) -> bool:
@@ -154,32 +166,28 @@ class Rewriter:
 
     def blockers(self) -> list[Blocker]:
         """What is still refused, with each rule's reason for leaving it."""
-        found, model, plugins = [], self.work.model, self.work.target.plugins
+        model = self.work.model
         unproven = _behind_defaults(model.graph) if self._refused else set()
-        for node, refusals in self._refused.items():
-            if plugins.serves(node, model):
-                continue
-            is_call = node.op_identifier() in model.functions
-            attempts = self._with_profile.declined.get(node) or self._last.declined.get(node, [])
-            for refusal in refusals:
-                blocker, form = as_blocker(refusal, node), refusal.limit.form
-                declined = [f"{rule.name}: {why}" for rule, why in attempts if form in rule.cures]
-                off = [rule for rule in self._rules.off if rule.takes(graphs.operator(node)) and form in rule.cures]
-                obstacles = {rule: self._last.obstacle(rule, node) for rule in off if node.graph is not None}
-                ready = [rule for rule, why in obstacles.items() if why is None]
-                declined += [f"{r.name}: it is off" + f" (--enable {r.name})" * r.opt_in for r in ready]
-                declined += [f"{rule.name}: {why}" for rule, why in obstacles.items() if why]
-                if ready:
-                    blocker = replace(blocker, advice=self._how_to_switch_on(ready[0]))
-                else:
-                    blocker = replace(blocker, detail=f"{blocker.detail} {'' if is_call else plugins.why_not(node)}".strip())
-                    declined += [_DEFAULTS_HINT] * (node in unproven)
-                found.append(replace(blocker, declined=tuple(declined)))
-        return found
+        left = ((node, each) for node, refusals in self._refused.items() for each in refusals)
+        serves = self.work.target.plugins.serves
+        return [self._blocker(node, each, node in unproven) for node, each in left if not serves(node, model)]
 
-    def _how_to_switch_on(self, rule: Rule) -> str:
-        how = f"Leave out --disable {rule.name}" if rule.name in self.work.options.disable else f"Give --enable {rule.name}"
-        return f"{how} ({rule.grade}). {rule.summary}"
+    def _blocker(self, node: ir.Node, refusal: Refusal, is_behind_default: bool) -> Blocker:
+        """A rule that is off is advised only if it would take this very node."""
+        blocker, form = as_blocker(refusal, node), refusal.limit.form
+        attempts = self._with_profile.declined.get(node) or self._last.declined.get(node, [])
+        declined = [f"{rule.name}: {why}" for rule, why in attempts if form in rule.cures]
+        off = [rule for rule in self._rules.off if rule.takes(graphs.operator(node)) and form in rule.cures]
+        obstacles = {rule: self._last.obstacle(rule, node) for rule in off if node.graph is not None}
+        declined += [f"{rule.name}: {why}" for rule, why in obstacles.items() if why]
+        if ready := [rule for rule, why in obstacles.items() if why is None]:
+            declined += [f"{rule.name}: it is off" + f" (--enable {rule.name})" * rule.opt_in for rule in ready]
+            how = "Leave out --disable" if ready[0].name in self.work.options.disable else "Give --enable"
+            advice = f"{how} {ready[0].name} ({ready[0].grade}). {ready[0].summary}"
+            return replace(blocker, advice=advice, declined=tuple(declined))
+        is_call = node.op_identifier() in self.work.model.functions
+        detail = f"{blocker.detail} {'' if is_call else self.work.target.plugins.why_not(node)}".strip()
+        return replace(blocker, detail=detail, declined=(*declined, *[_DEFAULTS_HINT] * is_behind_default))
 
     def fill_in(self, report: Report) -> None:
         """Put the fixes so far into the report."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -13,6 +14,7 @@ from polyfix.facts import Dim, NodeView
 from polyfix.facts.view import normal_axis
 from polyfix.forms.images import (
     interpolated_volume,
+    resize_after_loop,
     resize_axes,
     resize_axes_unfilled,
     resize_beyond_sizes,
@@ -200,6 +202,26 @@ def resize_all_axes(
     if sizes is not None:
         return op.same(x, None, None, op.Gather(op.Concat(op.Shape(x), sizes, axis=0), places), axes=None)
     return op.same(x, None, op.Gather(op.Concat([1] * x.rank, scales, axis=0), places), axes=None)
+
+
+@rule("Resize", cures=resize_after_loop)
+def resize_with_more_axes(op: Site, x: Tensor, *, axes: list[int] | None) -> Tensor:
+    """Resizes the tensor with two more axes of size 1 in front, or three for a vector.
+
+    A sequence then has the five axes of a volume, for which ONNX Runtime gives the same bits. That matters to a
+    vocoder, where the last bit of an interpolated phase changes the waveform.
+    """
+    op.require(op.view.attr("coordinate_transformation_mode") != "tf_crop_and_resize", "it also crops")
+    extra, sizes = max(2, 4 - x.rank), op.view.input("sizes")
+    if axes is not None:
+        settings: dict[str, Any] = {"axes": [normal_axis(axis, x.rank) + extra for axis in axes]}
+    else:
+        op.require(op.view.attr("keep_aspect_ratio_policy", "stretch") == "stretch", "it keeps the aspect ratio")
+        name = "scales" if sizes is None or sizes.size == 0 else "sizes"
+        settings = {name: op.Concat([1] * extra, op.tensor(op.view.input_value(name)), axis=0)}
+    others = [None if value is None else op.tensor(value) for value in op.node.inputs[1:]]
+    (y,) = op.same(unsqueeze(op, x, before=extra), *others, **settings)
+    return op.Squeeze(y, axes=list(range(extra)))
 
 
 @rule("Resize", cures=integer_data, needs=Need(lambda target: INT64 in target.short_integers - target.absent_types))

@@ -17,7 +17,19 @@ BY_AXES = "(float[B,1,2,2] x) => (float[B,1,4,4] y) <int64[2] s = {4,4}> { y = R
 SCALED = """(float[1,2,2,3,2] x) => (float[?,?,?,?,?] y) <float[5] s = {{{}}}>
     {{ y = Resize<mode="{}", coordinate_transformation_mode="asymmetric", nearest_mode="floor">(x, "", s) }}"""
 
+SPOKEN = """(float[T,1,2] x, float[1,8,2] w) => (float[1,2,?] y)
+    <int64[1] one = {1}, float[3] by = {1, 1, 3}, int64[3] more = {1, 1, 2}> {
+    h = LSTM<hidden_size=2>(x, w, w) s = Squeeze(h, one) t = Transpose<perm=[1,2,0]>(s) %s
+}"""
+
 CASES = [
+    *(
+        Case("resize-with-more-axes", SPOKEN % nodes, {"target": "trt10.3"}, id=name, **TOP)
+        for name, nodes in {
+            "scales": 'y = Resize<mode="linear">(t, , by)',
+            "sizes": "d = Shape(t) n = Mul(d, more) y = Resize(t, , , n)",
+        }.items()
+    ),
     typed(
         "move-as-float",
         "int32",

@@ -207,6 +207,11 @@ TABLE = [
         images.resize_outer_axes,
         error="This version of TensorRT only supports linear resizing on the outermost 3 dimensions.",
     ),
+    refuses(
+        images.resize_after_loop,
+        on="rtx",
+        error="Resize shape dims should be non-negative / insert_point is not in bb.",
+    ),
     misreads(
         images.resize_axes, "The parser ignores Resize's `axes`.", on="trt<10", advice="Export the model with opset 17."
     ),
