@@ -59,6 +59,10 @@ class Plugins:
         """For a node that only a plugin could serve and none does. Empty for other nodes."""
         return ""
 
+    def other_advice(self, node: ir.Node) -> str:
+        """For a missing operator that a plugin of its name could not serve: what to do instead. Else empty."""
+        return ""
+
     def why_not_loaded(self, name: str) -> str:
         """How to get this plugin of polyfix's own. Empty if it is loaded."""
         return "the target takes no plugins"

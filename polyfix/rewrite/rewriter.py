@@ -16,6 +16,7 @@ from polyfix.facts import Inference, symbolic
 from polyfix.facts.data_sizes import DataSizes
 from polyfix.forms.dialect import Refusal
 from polyfix.forms.kernels import MEASURED, kernels
+from polyfix.forms.operators import missing_operator
 from polyfix.ir import graphs, profile, provenance
 from polyfix.ir.provenance import RULE_KEY, origin
 from polyfix.passes.fp16.convert import Bench
@@ -185,8 +186,10 @@ class Rewriter:
             how = "Leave out --disable" if ready[0].name in self.work.options.disable else "Give --enable"
             advice = f"{how} {ready[0].name} ({ready[0].grade}). {ready[0].summary}"
             return replace(blocker, advice=advice, declined=tuple(declined))
-        is_call = node.op_identifier() in self.work.model.functions
-        detail = f"{blocker.detail} {'' if is_call else self.work.target.plugins.why_not(node)}".strip()
+        plugins, is_call = self.work.target.plugins, node.op_identifier() in self.work.model.functions
+        if form is missing_operator and (advice := plugins.other_advice(node)):
+            blocker = replace(blocker, advice=advice)
+        detail = f"{blocker.detail} {'' if is_call else plugins.why_not(node)}".strip()
         return replace(blocker, detail=detail, declined=(*declined, *[_DEFAULTS_HINT] * is_behind_default))
 
     def fill_in(self, report: Report) -> None:
@@ -200,7 +203,7 @@ class Rewriter:
 def _behind_defaults(graph: ir.Graph) -> set[ir.Node]:
     """The nodes that depend on an initializer which is also an input."""
     reached: set[ir.Value | None] = {value for value in graph.inputs if value.is_initializer()}
-    nodes = set()
+    nodes: set[ir.Node] = set()
     for outer in graph if reached else ():
         if not reached.isdisjoint(graphs.free_values(outer)):
             nodes.update(graphs.walk([outer]))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
 
 import onnx_ir as ir
@@ -40,10 +40,12 @@ def downstream(model: ir.Model, is_source: Callable[[ir.Node], bool]) -> list[bo
     return [value in reached for value in model.graph.outputs]
 
 
-def random_outputs(facts: Facts) -> list[bool]:
+def random_outputs(facts: Facts, but: Container[ir.Node] = ()) -> list[bool]:
+    """`but` are nodes that do not count."""
+
     def is_random(node: ir.Node) -> bool:
         if graphs.operator(node) != "Dropout":
-            return graphs.operator(node) in RANDOM_OPERATORS
+            return graphs.operator(node) in RANDOM_OPERATORS and node not in but
         training = NodeView(node, facts).input("training_mode")
         return training is not None and (training.value is None or bool(training.value.any()))
 

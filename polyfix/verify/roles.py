@@ -1,4 +1,4 @@
-"""What an integer input is for, read from the nodes that use it, so that made-up data is valid."""
+"""What an input is for, read from the nodes that use it, so that made-up data is valid."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ import onnx_ir as ir
 
 from polyfix.facts import Dim, Facts, NodeView, Unknown
 from polyfix.ir import graphs
-from polyfix.ir.traits import PICKING
+from polyfix.ir.traits import PICKING, SIZING_INPUTS
 
 _MAX_STEPS = 2000
+_MAX_FACTORS = 8
 _CARRIERS = PICKING | {"Cast", "Concat", "Pad"}
 
 
@@ -40,6 +41,28 @@ def role(source: ir.Value, facts: Facts) -> Role:
                 with contextlib.suppress(Unknown, IndexError):
                     _note(found, node, index, facts)
     return found
+
+
+def stretches_a_size(source: ir.Value, facts: Facts) -> bool:
+    """Whether it is a few floats that only scale other values, and so a size, as the speed of a voice does."""
+    if facts[source].largest_size > _MAX_FACTORS:
+        return False
+    values = [source]
+    for value in values:
+        for node in value.consumers():
+            if graphs.operator(node) in _CARRIERS:
+                values += node.outputs
+            elif graphs.operator(node) not in ("Div", "Mul"):
+                return False
+    seen = set(values)
+    for value in values:
+        for node, index in value.uses():
+            if index in SIZING_INPUTS.get(graphs.operator(node), ()):
+                return True
+            fresh = [] if node.op_type in ("Shape", "Size") else [x for x in node.outputs if x not in seen]
+            seen.update(fresh)
+            values += fresh
+    return False
 
 
 def _note(found: Role, node: ir.Node, index: int, facts: Facts) -> None:

@@ -23,7 +23,7 @@ from polyfix.report import Check, Outcome
 from polyfix.report.record import OutputError
 from polyfix.report.tally import Tally
 from polyfix.report.wording import count
-from polyfix.verify import noise, own_operators, reach, standard_forms
+from polyfix.verify import noise, own_operators, reach, standard_forms, steady_noise
 from polyfix.verify.child import Child, ChildError, ChildTimeout
 from polyfix.verify.sameness import USUAL_TOLERANCE, Agreement, Bound
 from polyfix.verify.samples import FLAVOURS, Sampler
@@ -81,7 +81,8 @@ class Verifier:
     def __init__(self, work: Workspace, sampler: Sampler, child: Child, scratch: Path) -> None:
         self._sampler, self._child, self._options = sampler, child, work.options
         self.output_names = [value.name for value in work.model.graph.outputs]
-        self.random = {name or "" for name in itertools.compress(self.output_names, reach.random_outputs(work.facts))}
+        is_random = reach.random_outputs(work.facts, but=set(steady_noise.steadied(work.model)))
+        self.random = {name or "" for name in itertools.compress(self.output_names, is_random)}
         self._given = sampler.given
         self.original: Runnable | None = None
         self.runtime = ORT
@@ -145,9 +146,7 @@ class Verifier:
             raise PolyfixError(f"The original model did not finish: {timeout}. --no-verify skips the run.") from None
         if error is None:
             how = "" if self.original is original else ", with its declarations repaired"
-            forms = f" It ran with a standard form in place of {', '.join(original.replaced)}." * bool(
-                original.replaced
-            )
+            forms = standard_forms.remark(original.replaced)
             return Check("original", Outcome.PASSED, f"In {self.runtime}{how}.{forms}{self._left_out()}")
         if _CANNOT_RUN.search(str(error)):
             return Check("original", Outcome.NOT_RUN, f"Neither runtime has all its operators: {error}")

@@ -17,7 +17,7 @@ from polyfix.facts import Dim, symbolic
 from polyfix.files.inputs import Feed, read_feeds
 from polyfix.ir import graphs, profile
 from polyfix.ir.profile import Shape
-from polyfix.verify.roles import Role, role
+from polyfix.verify.roles import Role, role, stretches_a_size
 
 Shapes: TypeAlias = dict[str, Shape]
 
@@ -28,6 +28,7 @@ _MAX_GUESSED_ELEMENTS = 2**23
 
 # Tried in turn until the model runs: the ranges of floats and of integers that are no index or mask.
 FLAVOURS = [((-1.0, 1.0), (0, 4)), ((0.1, 1.0), (1, 4)), ((1.0, 1.0), (1, 1)), ((0.0, 0.0), (0, 0))]
+_NEAR_ONE = (0.75, 1.0)  # for a factor of a size. A negative one leaves nothing, and a small divisor far too much
 
 
 class Sampler:
@@ -43,6 +44,8 @@ class Sampler:
             for value in graphs.fed_inputs(graph)
             if isinstance(value.type, ir.TensorType) and value.type.dtype.is_integer()
         }
+        floats = (value for value in graphs.fed_inputs(graph) if value.dtype and value.dtype.is_floating_point())
+        self._stretching = {value.name for value in floats if stretches_a_size(value, work.facts)}
         for name in self._options.value_ranges.keys() - {"", *self._frozen}:
             profile.find_input(graph, name, "--val-range")
         self._rng = np.random.default_rng(abs(self._options.seed))
@@ -116,6 +119,8 @@ class Sampler:
             low, high = given
         elif "mask" in name.lower() and (len(shape) > 1 or not is_scalar) and flavour < 2 and not use.indexes:
             return _padded_mask(shape, rng).astype(dtype)
+        elif name in self._stretching and flavour < 2:
+            low, high = _NEAR_ONE
         elif value.dtype == ir.DataType.BOOL:
             low, high = (self._drawn % 2,) * 2 if is_scalar else (0, 1)
         elif use.indexes and flavour < 2:

@@ -7,6 +7,7 @@ and the rest of the model. That a form is what the operator's own kernel compute
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from pathlib import Path
 
 import onnx_ir as ir
@@ -21,8 +22,10 @@ from polyfix.options import Options
 from polyfix.progress import Progress
 from polyfix.rewrite import schedule
 from polyfix.rewrite.recipe import Recipe
+from polyfix.verify import steady_noise
 from polyfix.verify.own_operators import IMPLEMENTED
 
+NOISE = "noise"
 # A runtime has these, and gives dictionaries or strings where the fixed model gives numbers.
 _ZIP_MAP, _LABELS = "drop-zip-map", "number-class-labels"
 _HELPERS = (*schedule.DECLARATION_PASSES, "inline-function", "raise-opset", "remove-dead-nodes", _LABELS)
@@ -46,10 +49,18 @@ def _needs_form(node: ir.Node, model: ir.Model) -> bool:
 
 
 def replaced(model: ir.Model) -> tuple[str, ...]:
-    """What keeps the model from being run and compared as it is: operators, and "string labels"."""
+    """What keeps the model from being run and compared as it is: operators, string labels and `NOISE`."""
     found = {graphs.operator(n) for graph in graphs.all_graphs(model) for n in graph if _needs_form(n, model)}
     has_strings = any(value.dtype is ir.DataType.STRING for value in model.graph.outputs)
-    return (*sorted(found), *["string labels"] * (has_strings and "ai.onnx.ml" in model.opset_imports))
+    labels = ["string labels"] * (has_strings and "ai.onnx.ml" in model.opset_imports)
+    return (*sorted(found), *labels, *[NOISE] * bool(steady_noise.steadied(model)))
+
+
+def remark(names: Sequence[str]) -> str:
+    """The sentences that tell the user how a model with these `replaced` parts was run."""
+    forms = ", ".join(name for name in names if name != NOISE)
+    noise = " Its random operators gave the same numbers in every run." * (NOISE in names)
+    return f" It ran with a standard form in place of {forms}." * bool(forms) + noise
 
 
 def in_standard_form(path: Path) -> ir.Model:
@@ -61,6 +72,8 @@ def in_standard_form(path: Path) -> ir.Model:
     runtime = Dialect([Limit(missing_operator.name, missing_operator, is_foreign, "", {ANY: True})])
     others = RULES.keys() - {*_HELPERS, *(rule.name for rule in _rules())}
     rewriter = Recipe(path, runtime, Options(disable=others), Progress()).start()
-    rewriter.rewrite()
+    if replaced(rewriter.work.model) != (NOISE,):
+        rewriter.rewrite()
+    steady_noise.make_steady(rewriter.work)
     cuts.forget_shapes(rewriter.work.model)
     return rewriter.work.model

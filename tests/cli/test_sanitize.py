@@ -135,7 +135,7 @@ def test_the_users_data_is_used(model, out, tmp_path):
 
 
 def test_random_outputs_are_compared_by_shape_and_that_is_said(model, out):
-    text = "(float[B] x) => (float[B] y, float[B] z) { n = RandomNormalLike(x) y = Add(x, n) z = Mish(x) }"
+    text = "(float[B] x) => (float[B] y, float[B] z) { h = Sigmoid(x) y = Bernoulli(h) z = Mish(x) }"
     done = sanitize(model(text), out, "--target", "trt8.6")
     assert done.status == 0
     assert "Only shapes were compared for the random outputs ['y']" in done.text

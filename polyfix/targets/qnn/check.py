@@ -13,7 +13,6 @@ import numpy as np
 import onnx_ir as ir
 
 from polyfix.authoring import Workspace
-from polyfix.errors import brief
 from polyfix.facts import Fact
 from polyfix.facts.fact import declare
 from polyfix.files.inputs import Feed
@@ -149,9 +148,9 @@ class _Trial:
             found = [(culprit, operator, message)]
         advice = "Change this part at export."
         blockers = [
-            blocker_at(node, "compiler", _REFUSED, brief(message), advice)
+            blocker_at(node, "compiler", _REFUSED, " ".join(message.split()), advice)
             if node
-            else Blocker("compiler", _REFUSED, "", operator, brief(message), advice)
+            else Blocker("compiler", _REFUSED, "", operator, " ".join(message.split()), advice)
             for node, operator, message in found
         ]
         check = Check("compiler", Outcome.FAILED, f"QNN HTP refuses it: {blockers[0].detail}")

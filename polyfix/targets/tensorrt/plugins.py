@@ -100,6 +100,12 @@ class Registry(Plugins):
         lacked_by = MISSING.get(graphs.operator(node))  # a few of ONNX Runtime's operators have an importer
         return schemas.first_opset(node.op_type) is None and (lacked_by is None or self._target.within(lacked_by))
 
+    def other_advice(self, node: ir.Node) -> str:
+        if self._target.within(_NO_PLUGINS):
+            return "Export the model without this operator, or use TensorRT-RTX 1.7 with a plugin."
+        is_shadowed = bool(node.domain) and node.domain != "com.microsoft.nchwc" and not self._is_looked_up(node)
+        return "Give the node a type that ONNX does not have, and load a plugin of that name." * is_shadowed
+
     def why_not(self, node: ir.Node) -> str:
         if not self._is_looked_up(node):
             return "The parser takes it for the standard operator of that name." if node.domain else ""

@@ -16,7 +16,7 @@ from polyfix.passes.fp16.placement import half_units
 from polyfix.passes.fp16.units import FLOAT, WEIGHTS_SIZE, Layout, Unit, Why
 from polyfix.report import Check, Outcome, Report
 from polyfix.report.wording import count
-from polyfix.verify import departures
+from polyfix.verify import departures, reach
 from polyfix.verify.child import ChildError
 from polyfix.verify.fp16 import scale
 from polyfix.verify.fp16.choices import Choices
@@ -54,6 +54,7 @@ class Fp16Bench:
         self._trials = Trials(verifier, original.scratch, self._progress) if verifier and verifier.runs else None
         self.examiner: Examiner | None = None  # stays None if nothing is compared
         self._files, self._plan = original.cleanup, Provision({})
+        self._is_random = reach.random_outputs(work.facts)
         self._cases: list[Case] = []
         self._suspects: list[Unit] = []
         self._rankings, self._first_fault, self._remarks, self._has_failed = 0, "", "", False
@@ -142,7 +143,8 @@ class Fp16Bench:
                 self.remark(f"It does NOT hold for {told(occasion.kinds)}, {scale.FOREIGN}.")
         if self._rankings:
             self.remark(f"That is given the same results at {count(self._rankings, 'choice')} by score, {_TIES}.")
-        if self._trials and (random := sorted(self._trials.verifier.random)):
+        outputs = zip(self._unconverted.graph.outputs, self._is_random, strict=True)
+        if random := sorted(value.name or "" for value, is_random in outputs if is_random):
             self.remark(f"The random outputs {random} were not compared.")
         return f"With each FP16 tensor rounded, the relative error is at most {worst:.2g}."
 
