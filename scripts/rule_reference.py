@@ -32,6 +32,8 @@ TITLES = {
     "rules.ml": "scikit-learn's operators",
     "passes.class_labels": "scikit-learn's operators",
     "passes.fp16": "FP16",
+    "passes.quantized_units": "Quantized",
+    "passes.score_masks": "Quantized",
     "passes.types": "Element types",
     "passes.varying_sizes": "Sizes that vary",
 }

@@ -88,7 +88,7 @@ LAST_RESORTS = (
     (
         *("non-zero-by-counting", "root-as-length", "power-without-sign", "cubic-grid-sample-by-gather"),
         *("nms-by-loop", "top-k-in-rounds"),
-        *("pad-codes-in-float", "assume-short-integer-sum", "count-iterations-first", "unroll-loop"),
+        *("round-in-float", "pad-codes-in-float", "assume-short-integer-sum", "count-iterations-first", "unroll-loop"),
         *("scatter-nd-by-totals", "scatter-elements-by-totals", "pad-branches-to-bound"),
     ),
     ("loop-as-scan", "run-both-branches"),

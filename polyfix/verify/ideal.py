@@ -6,6 +6,7 @@ move when that of the activations is left out, and the weights are moved within 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,7 +19,7 @@ from polyfix.facts import Facts, Inference, NodeView
 from polyfix.forms.dialect import Dialect
 from polyfix.forms.units import Grid, is_quantized
 from polyfix.ir import graphs
-from polyfix.ir.copy import Copy
+from polyfix.ir.editor import Editor
 from polyfix.ir.traits import DEQUANTIZING, LAYERS, QUANTIZING
 from polyfix.verify.fp16.rounding import rounded
 from polyfix.verify.narrowing.twins import Twins
@@ -32,40 +33,36 @@ def ideal_fp16(facts: Facts, target: Dialect) -> ir.Model:
     model = Twins(facts, Narrowing.HTP, target).twin()
     if any(facts[value].dtype is ir.DataType.FLOAT16 for node in facts.model.graph for value in node.outputs):
         model = rounded(model)
-    return _unquantized(model) if is_quantized(facts) else model
+    return without_rounding(_dithered(model)) if is_quantized(facts) else model
 
 
-def _unquantized(model: ir.Model) -> ir.Model:
-    """Each pair of Q and DQ with one scale only clips, and each layer gets weights that round to its own."""
-    copy, facts = Copy(model), Inference(model)
-    for node in (node for node in model.graph if graphs.operator(node) in DEQUANTIZING):
-        view = NodeView(node, facts)
-        if view[0].is_constant and any(user.op_type in LAYERS for user in node.outputs[0].consumers()):
-            _dither(copy, view)
-        quantize = view.producer(0, *QUANTIZING)
-        if quantize is None or quantize[0].is_constant or not (grid := Grid.of(quantize)) or grid != Grid.of(view):
-            continue
-        clipped = copy[quantize.node].inputs[0]
-        for operator, end in zip(("Max", "Min"), grid.ends, strict=True):
+def without_rounding(model: ir.Model) -> ir.Model:
+    """Edits the model so that each Q/DQ pair of its main graph that has one scale only saturates."""
+    editor, facts = Editor(model), Inference(model)
+    for view in [NodeView(node, facts) for node in model.graph if graphs.operator(node) in DEQUANTIZING]:
+        if (source := view.producer(0, *QUANTIZING)) and (data := source.input_value(0)) and (grid := Grid.of(view)):
             most = float(ml_dtypes.finfo(grid.floats.numpy()).max)
-            bound = np.array(np.clip(end, -most, most), grid.floats.numpy())
-            clipped = copy.behind(clipped, operator, copy.constant(bound))
-        copy.divert(copy[node.outputs[0]], lambda _, clipped=clipped: clipped, outputs=True)  # type: ignore[misc]
-    return copy.model
+            for operator, end in zip(("Max", "Min"), np.clip(grid.ends, -most, most), strict=True):
+                data = editor.behind(data, operator, editor.constant(np.array(end, grid.floats.numpy())))
+            editor.splice(view.node, [], {view.node.outputs[0]: data})
+    return model
 
 
-def _dither(copy: Copy, weights: NodeView) -> None:
-    scale, rank = weights[1].value, weights[0].rank
-    if scale is None or scale.ndim > 1 or rank < 2:
-        return
-    axis = weights.attr("axis", 1) % rank
-    steps = copy.constant(scale.reshape([-1 if each == axis else 1 for each in range(rank)]))
+def _dithered(model: ir.Model) -> ir.Model:
+    """Edits the model so that each layer with stored codes gets other weights, which round to the same codes."""
+    editor, facts = Editor(model), Inference(model)
 
-    def moved(exact: ir.Value) -> ir.Value:
-        shares = copy.behind(exact, "RandomUniformLike", low=-0.5, high=0.5, seed=0.0)
-        return copy.behind(copy.behind(shares, "Mul", steps), "Add", exact)
+    def moved(exact: ir.Value, steps: np.ndarray) -> ir.Value:
+        shares = editor.behind(exact, "RandomUniformLike", low=-0.5, high=0.5, seed=0.0)
+        return editor.behind(editor.behind(shares, "Mul", editor.constant(steps)), "Add", exact)
 
-    copy.divert(copy[weights.node.outputs[0]], moved)
+    for view in [NodeView(node, facts) for node in model.graph if graphs.operator(node) in DEQUANTIZING]:
+        weights, scale = view.node.outputs[0], view[1].value
+        is_read = any(user.op_type in LAYERS for user in weights.consumers())
+        if is_read and view[0].is_constant and view[0].rank > 1 and scale is not None and scale.ndim < 2:
+            shape = [-1 if axis == view.attr("axis", 1) % view[0].rank else 1 for axis in range(view[0].rank)]
+            editor.divert(weights, functools.partial(moved, steps=np.reshape(scale, shape)))
+    return model
 
 
 @dataclass(frozen=True)

@@ -15,17 +15,15 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from polyfix.facts import Inference, NodeView
 from polyfix.files import Draft, load_model
 from polyfix.ir import cuts, graphs
-from polyfix.ir.editor import Editor
 from polyfix.report import Check, Outcome
 from polyfix.report.record import OutputError
 from polyfix.report.tally import Tally
 from polyfix.report.wording import count
-from polyfix.rules.quantized import codes
 from polyfix.rules.quantized.zero_points import FOLD
 from polyfix.verify.child import ChildError
+from polyfix.verify.ideal import without_rounding
 from polyfix.verify.runs import Runnable, Verifier
 from polyfix.verify.sameness import Bound, agreement
 
@@ -68,7 +66,7 @@ def within_noise(verifier: Verifier, path: Path, bounds: Sequence[Bound], scratc
         if fault:
             return Check("outputs", Outcome.FAILED, fault)
         fixed = list(verifier.replay(_runnable(path)))
-        with Draft(model := _unrounded(load_model(verifier.original.path)), scratch / "unrounded.onnx") as draft:
+        with Draft(model := without_rounding(load_model(verifier.original.path)), scratch / "unrounded.onnx") as draft:
             unrounded = list(verifier.replay(Runnable.of(model, draft.path)))
     except ChildError as failure:
         return Check("outputs", Outcome.FAILED, f"a model does not run: {failure}")
@@ -145,31 +143,6 @@ def _distance(wanted: Sequence[Any], found: Sequence[Any]) -> float:
         is_amount = want.dtype.kind == "f" or want.itemsize == 1
         total += np.square(want[differs].astype(np.float64) - got[differs]).sum() if is_amount else differs.sum()
     return math.inf if math.isnan(total) else math.sqrt(total)
-
-
-def _unrounded(model: ir.Model) -> ir.Model:
-    """Each Q/DQ pair of the main graph that has one scale only saturates. Stored weights stay as they are."""
-    editor, facts = Editor(model), Inference(model)
-    for node in list(model.graph):
-        view = NodeView(node, facts)
-        if view.operator != "DequantizeLinear" or not (source := view.producer(0, "QuantizeLinear")):
-            continue
-        data, zero, dtype = source.node.inputs[0], view.input(2), view[0].dtype
-        scale, middle = view[1].value, np.zeros(()) if zero is None else zero.value
-        if (
-            data is None
-            or dtype is None
-            or not dtype.is_integer()
-            or scale is None
-            or middle is None
-            or scale.size != 1
-        ):
-            continue
-        low, high = ((np.array(codes.ends(dtype)) - middle.item()) * scale.item()).astype(scale.dtype)
-        for op_type, end in (("Max", low), ("Min", high)):
-            data = editor.behind(data, op_type, editor.constant(np.asarray(end)))
-        editor.splice(node, [], {node.outputs[0]: data})
-    return model
 
 
 def _quantized(original: ir.Model, fixed: ir.Model) -> list[str]:

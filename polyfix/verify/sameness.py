@@ -112,15 +112,6 @@ def largest_change(before: Any, after: Any) -> float:
     return float(np.max(changes, initial=0, where=np.isfinite(changes)))
 
 
-def overall_error(want: np.ndarray, got: np.ndarray) -> float:
-    """The relative error with every value in it. Integers and booleans have none short of infinity."""
-    if want.shape != got.shape or want.dtype.kind != "f" or np.array_equal(want, got):
-        return 0.0 if np.array_equal(want, got) else np.inf
-    with np.errstate(all="ignore"):
-        error = _root_mean_square(want.astype(np.float64) - got) / (_root_mean_square(want) or _HALF_FLOOR)
-    return np.inf if np.isnan(error) else error
-
-
 def _magnitude(array: np.ndarray) -> float:
     """How large the values usually are: the 90th percentile. A few large values among tiny ones count too.
 

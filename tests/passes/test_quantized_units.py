@@ -13,13 +13,17 @@ PRODUCT = """(float[2,3,4] x, float[2,5,4] w) => (float[2,5,3] y)
     q = QuantizeLinear(x, s, z)  a = DequantizeLinear(q, s, z)  r = QuantizeLinear(w, s, z)
     b = DequantizeLinear(r, s, z)  e = Einsum<equation="bik,bjk->bji">(a, b)
     u = QuantizeLinear(e, t, z)  y = DequantizeLinear(u, t, z) }"""
+POOL = """(float[1,2,8,8] x) => (float[1,2,4,4] y) <float s = {0.01}, uint8 z = {128}> {
+    q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)
+    p = AveragePool<kernel_shape=[3,3], strides=[2,2], ceil_mode=1>(d)
+    r = QuantizeLinear(p, s, z)  y = DequantizeLinear(r, s, z) }"""
 
 CASES = [htp("complete-quantized-units", WINDOWS)]
 test_rule = rule_tests(CASES)
 
 
 def test_each_new_node_is_a_whole_unit_with_the_scale_of_its_side():
-    for text in (WINDOWS, PRODUCT):
+    for text in (WINDOWS, POOL, PRODUCT):
         fixed = rewrite(parse(text), "qnn-htp")
         computing = [node for node in fixed.work.model.graph if not node.op_type.endswith("uantizeLinear")]
         assert len(computing) > 2

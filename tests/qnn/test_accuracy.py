@@ -2,12 +2,14 @@
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
-from harness import parse
+from harness import parse, prepare, runner
 
 import polyfix
 from polyfix.targets.qnn.search import Search
 from polyfix.verify.child import ChildTimeout
+from polyfix.verify.ideal import distance, ideal_fp16
 
 # The first SiLU works in the negative tail, where the fused kernel is coarse. The second hardly reaches the output.
 TWO = parse("""(float[1,2,8,8] x) => (float[1,2,8,8] y) <float[2,2,1,1] w = {1,0,0,1}, float[2,2,1,1] v = {0,1,1,0},
@@ -82,3 +84,17 @@ def test_given_data_counts_as_it_is(call, x):
         polyfix.fix(
             parse(f"(float[2] x) => (float[2] y) {{ y = {call} }}"), target="qnn-htp", data={"x": np.float32(x)}
         )
+
+
+def test_the_yardstick_of_a_quantized_model_is_its_own_rounding():
+    """Weights with steps of 0.1 are each off by 0.1 / sqrt(12), which is 10% of the 0.3 that they all are."""
+    model = parse(
+        """(float[4,64] x) => (float[4,8] y) <float s = {0.001}, uint16 z = {32768}, float step = {0.1}> {
+        q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  w = DequantizeLinear(codes, step)
+        y = MatMul(d, w) }""",
+        21,
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.full([64, 8], 3, np.int8), "codes"))
+    work, feed = prepare(model, "qnn-htp").work, {"x": np.random.default_rng(0).uniform(-1, 1, [4, 64]).astype("f")}
+    ideal = ir.to_proto(ideal_fp16(work.facts, work.target))
+    assert 0.05 < distance(runner(model)(feed), runner(ideal)(feed)).relative < 0.3
