@@ -104,6 +104,15 @@ def cast_of_transposed(node: NodeView) -> bool:
     return any(step.operator == "Transpose" and step[0].dtype != ir.DataType.INT64 for step in chain)
 
 
+@form("Div")
+def division_by_power_of_two(node: NodeView) -> bool:
+    """Div of integers that can be negative by one constant power of two."""
+    if node[0].dtype not in INTEGERS or node[1].size != 1 or node[1].value is None:
+        return False
+    divisor = int(node[1].value.item())
+    return divisor > 1 and divisor.bit_count() == 1 and can_be_negative(node, 0)
+
+
 @form("Exp", "Softplus")
 def exp_underflows(node: NodeView) -> bool:
     """Exp or Softplus of floats that can be below -87."""

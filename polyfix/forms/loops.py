@@ -91,17 +91,21 @@ def loop_sizes_vary(node: NodeView) -> str | None:
 
 
 def results_of_other_loops(node: NodeView) -> list[ir.Value]:
-    """The outputs of earlier loops and If nodes that this loop's body reads from outside."""
+    """The tensors that this loop's body reads from an earlier loop or If.
+
+    Small ones are left out: facts follow their elements, so `merge-duplicates` would remove an Identity of one.
+    """
     inner = list(graphs.walk(node.attr("body")))
     read = dict.fromkeys(value for each in inner for value in each.inputs if value is not None)
     made = {value: source for value in read if (source := value.producer()) is not None}
-    return [value for value, source in made.items() if graphs.bodies(source) and source not in inner]
+    outside = (value for value, source in made.items() if graphs.bodies(source) and source not in inner)
+    return [value for value in outside if node.facts[value].container is None and not node.facts[value].is_followed]
 
 
 @form("Loop", "Scan")
 def reads_other_loop(node: NodeView) -> bool:
     """A loop whose body reads the output of an earlier loop or If."""
-    return any(node.facts[value].container is None for value in results_of_other_loops(node))
+    return bool(results_of_other_loops(node))
 
 
 @form("If", "Loop")

@@ -83,7 +83,7 @@ def _slice(op: Padder, x: Tensor, *_: Tensor) -> Tensor:
         if dim not in op.extents and dim != own and not symbolic.is_formula(dim):
             is_window = symbolic.is_formula(end - start) and symbolic.bounds(start)[0] >= 0 <= symbolic.bounds(end)[0]
             widest = symbolic.maximum(end - start, 0) if is_window else op.capacity(own)
-            if symbolic.bounds(dim)[1] < symbolic.bounds(widest)[1]:
+            if symbolic.bounds(dim)[1] < min(symbolic.bounds(widest)[1], symbolic.MAX_INPUT_DIM):
                 widest = symbolic.bounds(dim)[1]
             length = op.Max(_position(op, "ends", at, end, own) - first, 0)
             op.note(dim, length, symbolic.minimum(widest, op.capacity(own)))

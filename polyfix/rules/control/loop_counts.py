@@ -205,8 +205,6 @@ def count_scan_axes_from_front(op: Site, *xs: Tensor, num_scan_inputs: int) -> l
 @rule("Loop", "Scan", cures=reads_other_loop)
 def separate_loops(op: Site, *, body: ir.Graph) -> list[Tensor]:
     """Puts an Identity between the output of a loop or an If, and the body of a later loop."""
-    copies = {
-        x: op.Identity(op.tensor(x)).value for x in results_of_other_loops(op.view) if op.facts[x].container is None
-    }
+    copies = {x: op.Identity(op.tensor(x)).value for x in results_of_other_loops(op.view)}
     formals = [op.facts[value] for value in body.inputs]
     return op.same(body=op.graph(lambda *inputs: op.inline(body, *inputs, instead=copies), *formals))

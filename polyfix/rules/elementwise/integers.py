@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from polyfix.authoring import Grade, Site, Tensor, rule
+from polyfix.forms.elementwise import division_by_power_of_two
 from polyfix.forms.hashes import FITS, formula, hash_overflows
 from polyfix.forms.indexing import can_be_negative
 from polyfix.forms.types import INT32_MAX, integer_data, integer_exponent, integer_mod
@@ -68,6 +69,12 @@ def mod_by_division(op: Site, a: Tensor, b: Tensor, *, fmod: int) -> Tensor:
     if fmod or not (can_be_negative(op.view, 0) or can_be_negative(op.view, 1)):
         return rest
     return rest - op.Min(clamp(op, rest, -1, 1) * clamp(op, b, -1, 1), 0) * b
+
+
+@rule("Div", cures=division_by_power_of_two)
+def divide_by_negative(op: Site, a: Tensor, b: Tensor) -> Tensor:
+    """a / b = 0 - a / -b, which the compiler cannot turn into a shift."""
+    return 0 - a / -b.constant
 
 
 @rule("Neg", "Sign", cures=integer_data)

@@ -1,4 +1,4 @@
-from harness import Case, fixed_in, rule_tests
+from harness import Case, fixed_in, parse, rewrite, rule_tests
 from models.htp import htp
 from models.loops import NUMBERS, looping, scanning
 
@@ -74,3 +74,7 @@ CASES = [
     Case("separate-loops", TWO_LOOPS % "a", TWO_LOOPS % "x", scopes=["top", "function"], builds=["top"]),
 ]
 test_rule = rule_tests(CASES)
+
+
+def test_a_few_integers_between_two_loops_do_not_keep_the_rule_firing():
+    assert rewrite(parse(TWO_LOOPS.replace("float[2,L]", "int32[2,3]") % "a")).blockers == []

@@ -2,7 +2,7 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 from harness import Case, fixed_in, htp_errors, parse, rewrite, rule_tests, runner
-from models.htp import SIGNED, unary
+from models.htp import SIGNED, unary, within
 from models.integers import typed
 
 from polyfix.verify.narrowing.twins import Twins
@@ -54,6 +54,7 @@ CASES = [
     fixed_in(
         "trt10.0", "trt8.6", "integer-sign-by-arithmetic", "(int32[B] x) => (int32[B] y) { y = Sign(x) }", id="trt"
     ),
+    unary("divide-by-negative", "int32", "4,8", "Div(x, four)", "int32 four={4}", options=within(-9, 9)),
 ]
 test_rule = rule_tests(CASES)
 
