@@ -18,6 +18,7 @@ from polyfix.forms.branches import (
     ranks_differ,
 )
 from polyfix.forms.sizes import size_from_data
+from polyfix.forms.types import boolean_tensor
 from polyfix.ir import graphs
 from polyfix.ir.traits import ELEMENTWISE
 from polyfix.rules.support.blocks import cut, on_device, positions, within_budget, zero_padded
@@ -96,6 +97,7 @@ def pad_branches_to_bound(op: Site, condition: Tensor) -> list[Tensor]:
     """
     pairs, found = branch_facts(op.view), origins(condition.value, op.facts)
     op.require(not any(ranks_differ(a, b) for a, b in pairs), "the ranks differ")
+    op.require(not op.target.has_limit(boolean_tensor), "it would keep the If's boolean")
     uneven = {
         (at, axis): both
         for at, (a, b) in enumerate(pairs)

@@ -63,12 +63,12 @@ def modular_product_in_parts(op: Site, x: Tensor, modulus: Tensor) -> Tensor:
 def mod_by_division(op: Site, a: Tensor, b: Tensor, *, fmod: int) -> Tensor:
     """a - (a / b) * b in integers. Without `fmod`, b is added where the sign of that differs from b's.
 
-    The sign is found by Min and Max, so no boolean arises.
+    The sign is found by Min and Max, so no boolean arises. A last Max shows where the result is not negative.
     """
     rest = a - a / b * b
-    if fmod or not (can_be_negative(op.view, 0) or can_be_negative(op.view, 1)):
-        return rest
-    return rest - op.Min(clamp(op, rest, -1, 1) * clamp(op, b, -1, 1), 0) * b
+    if not fmod and (can_be_negative(op.view, 0) or can_be_negative(op.view, 1)):
+        rest -= op.Min(clamp(op, rest, -1, 1) * clamp(op, b, -1, 1), 0) * b
+    return rest if can_be_negative(op.view, 0 if fmod else 1) else op.Max(rest, 0)
 
 
 @rule("Div", cures=division_by_power_of_two)
