@@ -27,7 +27,7 @@ TOP = {"scopes": ["top"], "builds": ["top"]}
 CASES = [
     Case("drop-empty-guard", GUARDED, GUARDED.replace("Equal(size, z)", "Equal(size, two)"), **TOP),
     Case("pad-branches-to-bound", BY_SHAPE, BY_SHAPE.replace("Abs(x)", "Concat<axis=0>(x, x)"), **TOP),
-    Case("pad-branches-to-bound", BY_DATA, {"target": "trt10.11"}, id="data", **TOP),
+    Case("pad-branches-to-bound", BY_DATA, {"target": "trt10.10"}, id="data", **TOP),
     Case("pad-branches-to-bound", SELECTING, {"target": "trt10.11"}, id="selection", **TOP),
 ]
 test_rule = rule_tests(CASES)

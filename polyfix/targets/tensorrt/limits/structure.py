@@ -83,11 +83,11 @@ TABLE = [
     refuses(branches.if_branch_shapes, on="trt<10.11", error=_BRANCHES_DIFFER),
     refuses(
         branches.branches_partly_share_shape,
-        on="rtx",
+        on="trt>=10.11 rtx",
         error="CHECK(static_cast<size_t>(i) < op->input_size()) failed",
         advice="Give both branches' outputs the same shape.",
     ),
-    refuses(branches.branches_differ_beside_loop, on="rtx", error="Expect the graph has single block"),
+    refuses(branches.branches_differ_beside_loop, on="trt>=10.11 rtx", error="Expect the graph has single block"),
     refuses(
         branches.branch_size_from_data,
         on="rtx",
