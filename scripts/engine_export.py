@@ -46,7 +46,7 @@ def minilm():
 
 def whisper():
     model = transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder
-    return Wrapped(model, lambda found: found[0]), {"x": torch.zeros(1, 80, 3000)}, ["hidden"]
+    return Wrapped(model, lambda found: found[0]), {"input_features": torch.zeros(1, 80, 3000)}, ["hidden"]
 
 
 MODELS = {
@@ -61,7 +61,8 @@ if __name__ == "__main__":
     (folder := Path(sys.argv[1])).mkdir(parents=True, exist_ok=True)
     for name in sys.argv[2:] or MODELS:
         model, inputs, outputs = MODELS[name]()
+        opset = 14 if name == "whisper-tiny" else 17  # its norms are then written out, and it needs the search
         ports = {"input_names": list(inputs), "output_names": outputs}
         torch.onnx.export(
-            model.eval(), tuple(inputs.values()), folder / f"{name}.onnx", dynamo=False, opset_version=17, **ports
+            model.eval(), tuple(inputs.values()), folder / f"{name}.onnx", dynamo=False, opset_version=opset, **ports
         )

@@ -17,7 +17,8 @@ ENDINGS = {
     "filter": ("float[?] y", "m = Greater(f, half)  y = Compress<axis=0>(g, m)"),
     "NMS": (
         "float[1,?,4] y",
-        """boxes = Reshape(g, as_boxes)  some = Slice(f, from, to)  scores = Reshape(some, as_scores)
+        """boxes = Reshape(g, as_boxes)  some = Slice(f, from, to)  row = Reshape(some, as_scores)
+        scores = Cast<to=1>(row)
         rows = NonMaxSuppression(boxes, scores, k, half)  at = Gather<axis=1>(rows, third)
         y = Gather<axis=1>(boxes, at)""",
     ),

@@ -57,11 +57,19 @@ class Choices:
         filters = any(node.op_type in _FILTERING for node in layout.model.graph)
         if rankings or filters or _origins(layout.model, fixes, _FILTERING):
             thresholds = (n for n in layout.model.graph if graphs.operator(n) in _THRESHOLDS and n not in inside)
-            found += [self._choice([node], is_ranking=False) for node in thresholds]
+            # Those within another operator's rewrite, as of an interpolation, make no jump in its result.
+            others = {fix.node for fix in fixes if fix.operator not in _THRESHOLDS and not fix.tidying}
+            found += [self._choice([node], is_ranking=False) for node in thresholds if origin(node) not in others]
         self.all = [choice for choice in found if choice.scores and choice.results]
 
     def _is_float(self, value: ir.Value) -> bool:
         return (dtype := self._layout.facts[value].dtype) is not None and dtype.is_floating_point()
+
+    def _uncast(self, value: ir.Value) -> ir.Value:
+        """The conversion merges casts, and their results go."""
+        while (node := value.producer()) and node.op_type == "Cast" and (x := node.inputs[0]) and self._is_float(x):
+            value = x
+        return value
 
     def _ranks(self, node: ir.Node) -> bool:
         """A branch or a loop counts as a whole if it only chooses: it has no layers, and gives no floats."""
@@ -75,7 +83,8 @@ class Choices:
     def _choice(self, nodes: Sequence[ir.Node], *, is_ranking: bool) -> Choice:
         facts, inside = self._layout.facts, set(graphs.walk(nodes))
         read = [value for node in nodes for value in graphs.free_values(node) if value.producer() not in inside]
-        scores = [v.name or "" for v in read if self._is_float(v) and not (facts[v].is_constant or v.is_initializer())]
+        live = [v for v in read if self._is_float(v) and not (facts[v].is_constant or v.is_initializer())]
+        scores = [self._uncast(value).name or "" for value in live]
         given = [v for n in nodes for v in n.outputs if v.is_graph_output() or not inside.issuperset(v.consumers())]
         types = {v.name or "": facts[v].dtype for v in given if not self._is_float(v)}
         results = {name: dtype for name, dtype in types.items() if dtype is not None}
