@@ -113,6 +113,13 @@ def division_by_power_of_two(node: NodeView) -> bool:
     return divisor > 1 and divisor.bit_count() == 1 and can_be_negative(node, 0)
 
 
+@form("Mul")
+def integer_outer_product(node: NodeView) -> bool:
+    """Mul of integers on four axes, where both operands are broadcast."""
+    result = node.outputs[0]
+    return result.dtype in INTEGERS and result.rank == 4 and result.size not in (None, node[0].size, node[1].size)
+
+
 @form("Exp", "Softplus")
 def exp_underflows(node: NodeView) -> bool:
     """Exp or Softplus of floats that can be below -87."""

@@ -52,6 +52,7 @@ class Mixture:
         small = [dim if isinstance(dim, int) else 1 for dim in dims]
         drawn = (dice.integers(shape, 0 if dtype.kind == "u" else -12, 12) for shape in (small, large))
         self.feeds = [{"x": (each / 4 if dtype.kind == "f" else each).astype(dtype)} for each in drawn]
+        self._most = 50 if is_static else 500  # static graphs are for the HTP, which computes in FP16
         self.profile = {"x": [small, large, large]}
         self._port = helper.make_tensor_value_info("x", helper.np_dtype_to_tensor_dtype(dtype), dims)
         items = [Item("x", [feed["x"] for feed in self.feeds])]
@@ -70,7 +71,9 @@ class Mixture:
             values = [outputs[0] for outputs in map(runner(self._model([name])), self.feeds)]
         except Exception:  # ONNX Runtime lacks many types, and its errors share no narrower base
             values = []
-        if values and all(0 < v.size < 2000 and v.ndim < 5 and np.abs(v.astype(float)).max() < 500 for v in values):
+        if values and all(
+            0 < v.size < 2000 and v.ndim < 5 and np.abs(v.astype(float)).max() < self._most for v in values
+        ):
             return [Item(name, values, values[0].dtype.kind == "f" and (rounds or x.is_rounded))]
         del self.nodes[before[0] :], self.constants[before[1] :]
         return []

@@ -10,7 +10,8 @@ import numpy as np
 import onnx_ir as ir
 
 from polyfix.authoring import Grade, Site, Tensor, rule
-from polyfix.forms.elementwise import division_by_power_of_two
+from polyfix.facts.ranges import range_of
+from polyfix.forms.elementwise import division_by_power_of_two, integer_outer_product
 from polyfix.forms.hashes import FITS, formula, hash_overflows
 from polyfix.forms.indexing import can_be_negative
 from polyfix.forms.types import INT32_MAX, integer_data, integer_exponent, integer_mod
@@ -63,18 +64,28 @@ def modular_product_in_parts(op: Site, x: Tensor, modulus: Tensor) -> Tensor:
 def mod_by_division(op: Site, a: Tensor, b: Tensor, *, fmod: int) -> Tensor:
     """a - (a / b) * b in integers. Without `fmod`, b is added where the sign of that differs from b's.
 
-    The sign is found by Min and Max, so no boolean arises. A last Max shows where the result is not negative.
+    The sign is found by Min and Max, so no boolean arises.
+    The last Max and Min keep the result's range provable.
     """
-    rest = a - a / b * b
+    step = op.const(-np.abs(b.constant)) if b.fact.is_constant else b  # see `divide-by-negative`
+    rest = a - a / step * step
     if not fmod and (can_be_negative(op.view, 0) or can_be_negative(op.view, 1)):
         rest -= op.Min(clamp(op, rest, -1, 1) * clamp(op, b, -1, 1), 0) * b
-    return rest if can_be_negative(op.view, 0 if fmod else 1) else op.Max(rest, 0)
+    values = range_of(op.node.outputs[0], op.facts)
+    return clamp(op, rest, 0, int(values.hi)) if values.lo >= 0 and values.hi < INT32_MAX else rest
 
 
 @rule("Div", cures=division_by_power_of_two)
 def divide_by_negative(op: Site, a: Tensor, b: Tensor) -> Tensor:
     """a / b = 0 - a / -b, which the compiler cannot turn into a shift."""
     return 0 - a / -b.constant
+
+
+@rule("Mul", cures=integer_outer_product)
+def expand_factors(op: Site, a: Tensor, b: Tensor) -> Tensor:
+    """Expands both factors to the shape of their product."""
+    shape = list(op.outputs[0].shape)
+    return op.Expand(a, shape) * op.Expand(b, shape)
 
 
 @rule("Neg", "Sign", cures=integer_data)

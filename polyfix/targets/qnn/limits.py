@@ -298,6 +298,7 @@ _ENTRIES = [
         "Between float operators, a QuantizeLinear and DequantizeLinear can be dropped, so nothing is rounded.",
     ),
     misreads(elementwise.division_by_power_of_two, "A division by a power of two rounds down, and not toward zero."),
+    misreads(elementwise.integer_outer_product, "Mul of integers pairs the wrong elements where both are broadcast."),
     misreads(elementwise.cast_to_byte, "A Cast to UINT8 saturates, where ONNX keeps the low 8 bits."),
     misreads(elementwise.cast_of_truncated, "Two Casts in a row are merged, so `x.long().float()` keeps its fraction."),
     refuses(elementwise.cast_of_transposed, error="QNN graph execute error"),

@@ -2,7 +2,7 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 from harness import Case, fixed_in, htp_errors, parse, rewrite, rule_tests, runner
-from models.htp import SIGNED, unary, within
+from models.htp import SIGNED, htp, unary, within
 from models.integers import typed
 
 from polyfix.verify.narrowing.twins import Twins
@@ -55,6 +55,7 @@ CASES = [
         "trt10.0", "trt8.6", "integer-sign-by-arithmetic", "(int32[B] x) => (int32[B] y) { y = Sign(x) }", id="trt"
     ),
     unary("divide-by-negative", "int32", "4,8", "Div(x, four)", "int32 four={4}", options=within(-9, 9)),
+    htp("expand-factors", "(int32[5,2,3,1] a, int32[5,1,3,2] b) => (int32[5,2,3,2] y) { y = Mul(a, b) }"),
 ]
 test_rule = rule_tests(CASES)
 
