@@ -70,7 +70,8 @@ def kernels(facts: Facts) -> list[Kernel]:
 
 def inside_kernels(facts: Facts) -> set[ir.Value]:
     """The tensors that a fusion does away with. To make one an output changes what the target computes."""
-    return {node.outputs[0] for kernel in kernels(facts) for node in kernel.nodes[:-1]}
+    inner = ((node.outputs[0], kernel.nodes) for kernel in kernels(facts) for node in kernel.nodes[:-1])
+    return {value for value, nodes in inner if {*value.consumers()} <= {*nodes} and not value.is_graph_output()}
 
 
 def _layer_ahead(value: ir.Value | None, facts: Facts) -> tuple[ir.Node, ...]:

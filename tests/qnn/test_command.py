@@ -85,7 +85,7 @@ def test_layers_are_compared_around_a_gelu(tmp_path):
           g = Mul(m, half)  y = Neg(g) }"""
     finished = polygraphy("run", saved(text, tmp_path / "in.onnx"), "--qnn", "--onnxrt", "--polyfix-layers")
     assert finished.status == 0
-    assert "agree in all 3 tensors" in " ".join(finished.text.split())
+    assert "agree in all 2 tensors" in " ".join(finished.text.split())
 
 
 def test_the_page_of_a_failed_run_charts_the_simulators_error(tmp_path, out):
