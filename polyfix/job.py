@@ -191,13 +191,17 @@ class Job:
 
     def _refine(self, rewriter: Rewriter, verdict: Verdict, draft: Draft, original: Original) -> None:
         """Make the model the one that the verdict is on, and hold that to the original too."""
-        report = self.report
+        report, before = self.report, len(rewriter.journal)
         rewriter.refine(verdict.coarse)
         rewriter.fill_in(report)
         draft.update()
         report.bytes_after, earlier, report.checks = draft.size, report.checks, []
         try:
             compare_outputs(rewriter, draft.path, original, report)
+        except VerificationError:  # a replay, which names the rule at fault, never comes as far as these fixes
+            rules = " ".join(dict.fromkeys(fix.rule for fix in report.fixes[before:] if not fix.tidying))
+            message = f"The accurate forms changed the outputs (--disable {rules}): {report.checks[-1].detail}."
+            raise VerificationError(f"{message}\nNothing was written.", report) from None
         finally:
             again = {check.name: check for check in report.checks}
             report.checks = [again.get(check.name, check) for check in earlier]

@@ -12,15 +12,15 @@ import onnx_ir as ir
 from polyfix.authoring import Grade, Need, Site, Tensor, rule
 from polyfix.forms.kernels import ACTIVATIONS, GELUS, MEASURED, Kernel, kernel_at
 from polyfix.forms.spelled_out import fused_gelu
+from polyfix.rules.elementwise.formulas import polynomial
 
 COARSE_KERNELS = Need(lambda target: target.has_coarse_kernels)
 
 _EXP_REACH = 40.0
-_GELU_REACH = 7.0
-# The logit of the normal distribution, over x, as a polynomial in x * x, from the constant term up. The first
-# is a minimax fit that weighs the negative tail, and the second is what `approximate="tanh"` defines.
-_GELU = (1.594809116, 0.0742474766, -0.000750548286)
-_TANH_GELU = (math.sqrt(8 / math.pi), math.sqrt(8 / math.pi) * 0.044715)
+_GELU_REACH = 6.0
+# Minimax fits of log(-2 * gelu(-a) / a) / a, from the constant term up. The second is for `approximate="tanh"`.
+_GELU = (-0.797773277, -0.318743593, -0.0359123585, 0.00487370977, -0.00031937181)
+_TANH_GELU = (-0.798331354, -0.31518517, -0.0428952646, 0.0126796248, -0.00343990461, 0.000242777194)
 _TURN = 6.25  # near 2 pi, with so few digits that FP16 holds its multiples up to 500
 
 
@@ -57,9 +57,9 @@ def spell_out_activation(op: Site, x: Tensor) -> Tensor | None:
     return op.same(x - turns * _TURN - turns * (2 * math.pi - _TURN))[0]
 
 
-@rule(*GELUS, needs=COARSE_KERNELS, grade=Grade.ROUNDING, tolerance=2e-3, finite_only=True)
+@rule(*GELUS, needs=COARSE_KERNELS, grade=Grade.ROUNDING, tolerance=1e-3, finite_only=True)
 def spell_out_gelu(op: Site, x: Tensor) -> dict[ir.Value, Tensor] | None:
-    """gelu(x) = relu(x) - a * sigmoid(-a * p(a * a)) within 4e-5, for a polynomial p and a = min(|x|, 7).
+    """gelu(x) = relu(x) - a / 2 * exp(a * p(a)) within 3e-6, for a polynomial p and a = min(|x|, 6).
 
     The HTP's own kernel is coarse in the negative tail: it gives -0.0029 for gelu(-3), which is -0.0040.
     It fires as `spell-out-activation` does, on the operator and on the pattern around Erf.
@@ -69,13 +69,9 @@ def spell_out_gelu(op: Site, x: Tensor) -> dict[ir.Value, Tensor] | None:
     last = op.node
     if op.view.operator == "Erf" and (pattern := fused_gelu(op.view)):
         x, last = op.tensor(pattern[0]), pattern[1][-1]
-    *lower, highest = _TANH_GELU if op.view.attr("approximate") == "tanh" else _GELU
     size = op.Min(op.Abs(x), _GELU_REACH)
-    square, total = size * size, op.const(-highest, x.dtype)
-    for coefficient in reversed(lower):
-        total = square * total - coefficient
-    odds = op.Exp(size * total)
-    return {last.outputs[0]: op.Relu(x) - size * (odds / (odds + 1))}
+    exponent = size * polynomial(size, _TANH_GELU if op.view.attr("approximate") == "tanh" else _GELU)
+    return {last.outputs[0]: op.Relu(x) - size * 0.5 * op.Exp(exponent)}
 
 
 def unfused(op: Site, x: Tensor) -> Tensor:

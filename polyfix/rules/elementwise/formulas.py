@@ -39,7 +39,7 @@ def decompose_mish(op: Site, x: Tensor) -> Tensor:
     return x * op.Tanh(op.Softplus(x))
 
 
-def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
+def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
     """From the constant term up."""
     *lower, second, first = coefficients
     return functools.reduce(lambda total, each: total * x + each, reversed(lower), x * first + second)
@@ -49,7 +49,7 @@ def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
 def decompose_expm1(op: Site, x: Tensor) -> Tensor:
     """exp(x) - 1, and its Taylor series for |x| < 1/4, where that difference would cancel."""
     wide = widened(x)
-    series = wide * _polynomial(wide, [1 / math.factorial(n) for n in range(1, 8)])
+    series = wide * polynomial(wide, [1 / math.factorial(n) for n in range(1, 8)])
     return op.Where(op.Abs(wide) < 0.25, series, op.Exp(wide) - 1).cast(x.dtype)
 
 
@@ -58,7 +58,7 @@ def decompose_log1p(op: Site, x: Tensor) -> Tensor:
     """log(1 + x), and the series of 2 * atanh(x / (2 + x)) for |x| < 1/4, where that sum would lose digits."""
     wide = widened(x)
     ratio = wide / (wide + 2)
-    series = wide / (wide * 0.5 + 1) * _polynomial(ratio * ratio, [1 / n for n in (1, 3, 5, 7, 9)])
+    series = wide / (wide * 0.5 + 1) * polynomial(ratio * ratio, [1 / n for n in (1, 3, 5, 7, 9)])
     return op.Where(op.Abs(wide) < 0.25, series, op.Log(wide + 1)).cast(x.dtype)
 
 

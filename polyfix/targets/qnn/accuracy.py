@@ -23,8 +23,9 @@ from polyfix.verify.sameness import Bound, agreement
 
 MAX_ERROR = 0.02  # of each output's norm
 MAX_QUANTIZED_ERROR = 0.1
-# An error is well above the yardstick from this multiple of it on. Below `_FINE`, a few roundings, none is.
-_WELL_ABOVE, _FINE = 2, 1e-3
+# An error is well above the yardstick from this multiple of it on. Below `_FINE`, a few roundings, none is,
+# and from `_COARSE` on each is worth a search.
+_WELL_ABOVE, _FINE, _COARSE = 2, 1e-3, 1e-2
 _STRAY = 4  # the largest of many errors varies more than their norm does
 
 
@@ -64,7 +65,7 @@ class Yardstick:
         except ChildError:  # then nothing is excused, and every error above `_FINE` is looked into
             pass
         self._ideal = self._distances(self._rounded or wanted)
-        self.allowed = [max(_WELL_ABOVE * each.relative, _FINE) for each in self._ideal]
+        self.allowed = [min(max(_WELL_ABOVE * each.relative, _FINE), _COARSE) for each in self._ideal]
 
     def _distances(self, results: Sequence[Arrays]) -> list[Distance]:
         columns = zip(zip(*self.wanted, strict=True), zip(*results, strict=True), self.bounds, strict=True)

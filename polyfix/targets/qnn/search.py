@@ -6,9 +6,10 @@ then one or two versions of the model. The CPU tells what each kernel's error do
 
 from __future__ import annotations
 
+import bisect
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -91,46 +92,49 @@ class Search:
         if not (found := kernels(self._start.work.facts)):
             return
         self._step(f"The error is {self._start.accuracy.error:.1e}. Measuring {count(len(found), 'kernel')}")
-        suspects = sorted(self._suspects(found), key=lambda each: -yardstick.excess(each.errors))
-        shares = [yardstick.excess(each.errors) for each in suspects]
-        needed = next(at for at in range(len(shares) + 1) if math.hypot(*shares[at:]) <= _LEFT_ALONE)
-        if needed:
-            self._try(suspects[:needed])
-        # Errors that all lean one way add up faster than those of chance, which the choice above assumes.
-        best, noticeable = self._best.accuracy, sum(share > _LEFT_ALONE / len(shares) for share in shares)
-        excess = yardstick.excess(best.errors)
-        if best.fault and any(shares[needed:]):
-            self._try([each for each, share in zip(suspects, shares, strict=True) if share])
-        elif excess > 1 and sum(shares[needed:noticeable]) > excess / 2:
-            self._try(suspects[:noticeable])
-
-    def _suspects(self, found: Sequence[Kernel]) -> list[_Suspect]:
-        """One for each kernel, or in a deep model for a few neighbours."""
-        work, bench, yardstick = self._start.work, self._bench, self._yardstick
-        ends = [value for kernel in found for value in kernel.results]
-        is_small = sum(work.facts[value].size or 0 for value in ends) <= _SMALL_ELEMENTS
+        is_small = sum(self._start.work.facts[v].size or 0 for each in found for v in each.results) <= _SMALL_ELEMENTS
         runs = self._worst_runs()[: min(_MAX_FEEDS, math.ceil(_MAX_CPU_RUNS / len(found))) if is_small else 1]
-        feeds = [yardstick.feeds[run] for run in runs]
-        pairs = stretches.measure(work, bench, {node for kernel in found for node in kernel.nodes}, set(ends), feeds)
+        effect = self._effect(found, runs)
 
         self._step("Following their errors to the outputs")
+        size = math.ceil(len(found) * len(runs) / _MAX_CPU_RUNS)  # in a deep model, neighbours go together
+        groups = (found[at : at + size] for at in range(0, len(found), size))
+        suspects = sorted(
+            (_Suspect(each, effect(each)) for each in groups), key=lambda each: -yardstick.excess(each.errors)
+        )
+
+        def is_enough(needed: int) -> bool:
+            """The errors of the others are taken together, since they often lean one way."""
+            left = [kernel for each in suspects[needed:] for kernel in each.kernels]
+            return yardstick.excess(effect(left)) <= _LEFT_ALONE
+
+        if needed := bisect.bisect_left(range(len(suspects)), True, key=is_enough):
+            self._try(suspects[:needed])
+        if self._best.accuracy.fault and len(harmful := [each for each in suspects if any(each.errors)]) > needed:
+            self._try(harmful)
+
+    def _effect(self, found: Sequence[Kernel], runs: Sequence[int]) -> Callable[[Sequence[Kernel]], list[float]]:
+        """Measures the kernels in these runs. The result tells the outputs' errors if only some kernels had theirs."""
+        work, bench, yardstick, start = self._start.work, self._bench, self._yardstick, self._start.accuracy
+        ends, feeds = [value for kernel in found for value in kernel.results], [yardstick.feeds[run] for run in runs]
+        pairs = stretches.measure(work, bench, {node for kernel in found for node in kernel.nodes}, set(ends), feeds)
         model, ports = _with_offsets(work, ends)
         zeros = {ports[value]: np.zeros((), pairs[value][0][0].dtype) for value in ends}
         bench.on_cpu(model, [])
-        pieces = enumerate(zip(self._start.accuracy.results, yardstick.wanted, strict=True))
-        sampled = yardstick.errors([got if run in runs else want for run, (got, want) in pieces])
         # These runs stand for all, in the measure in which they have a share of the whole error.
-        weights = np.divide(self._start.accuracy.errors, np.maximum(sampled, 1e-12)).clip(1, len(yardstick.feeds))
-        size, suspects = math.ceil(len(found) * len(runs) / _MAX_CPU_RUNS), []
-        for group in (found[at : at + size] for at in range(0, len(found), size)):
-            results = list(yardstick.wanted)
+        pieces = enumerate(zip(start.results, yardstick.wanted, strict=True))
+        sampled = yardstick.errors([got if run in runs else want for run, (got, want) in pieces])
+        weights = np.divide(start.errors, np.maximum(sampled, 1e-12)).clip(1, len(yardstick.feeds))
+
+        def effect(chosen: Sequence[Kernel]) -> list[float]:
+            results, values = list(yardstick.wanted), [value for kernel in chosen for value in kernel.results]
             for at, run in enumerate(runs):
-                values = (value for kernel in group for value in kernel.results)
                 offsets = {ports[v]: np.nan_to_num(pairs[v][1][at] - pairs[v][0][at]) for v in values}
                 (results[run],) = bench.again_on_cpu([feeds[at] | zeros | offsets])
-            suspects.append(_Suspect(group, (weights * yardstick.errors(results)).tolist()))
-            bench.progress.beat(f"{len(suspects) * size} of {len(found)}")
-        return suspects
+            bench.progress.beat()
+            return (weights * yardstick.errors(results)).tolist()
+
+        return effect
 
     def _worst_runs(self) -> list[int]:
         """Each output's furthest run comes first, then its next, and so on. A run with a fault leads."""

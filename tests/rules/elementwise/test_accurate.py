@@ -42,5 +42,5 @@ def test_made_up_data_is_not_trusted_and_the_forms_hold_over_all_of_fp16(nodes):
     assert fixed.rules & {"spell-out-activation", "spell-out-gelu"}
     sizes = np.geomspace(0.01, 3e4, 64, dtype=np.float32)
     feeds = [{"x": (sign * np.tile(sizes, 2)).reshape(1, 2, 8, 8)} for sign in (1, -1)]
-    assert_same_outputs(model, fixed.model, feeds, 2e-3)
+    assert_same_outputs(model, fixed.model, feeds, 1e-3)
     assert htp_errors(fixed.model, model, feeds) == []
