@@ -60,8 +60,8 @@ def holds(limit: Limit, operator: str) -> bool:
 
 
 def is_shipped(operator: str, target: Target) -> bool:
-    view = bare_node(operator)
-    return target.plugins.serves(view.node, view.facts.model)
+    loaded = getattr(target.plugins, "loaded", ())
+    return any(f"*::{plugin.name}" == operator for plugin in loaded)
 
 
 def removed(rule: Rule, target: Target) -> list[Limit]:

@@ -11,7 +11,7 @@ from polyfix.forms.dialect import STAND_IN_DOMAIN, Plugins
 from polyfix.ir import graphs, schemas
 from polyfix.targets.target import Target
 from polyfix.targets.tensorrt.missing import MISSING
-from polyfix.targets.tensorrt.shipped import IGNORED, SHIPPED
+from polyfix.targets.tensorrt.shipped import IGNORED, REQUIRED, SHIPPED
 
 # From here on, a plugin can take precedence over a local function of the same name.
 _OVER_FUNCTIONS = "trt>=10.7 rtx>=1.7"
@@ -75,12 +75,17 @@ class Registry(Plugins):
             node, function = function[0], self._function_taken(function[0], model)
         if not self._is_looked_up(node, is_call=function is not None):
             return None
-        for (name, attribute), versions in IGNORED.items():
-            if node.op_type == name and node.attributes.get_int(attribute) and self._target.within(versions):
-                return None
+        if self._misfits(node):
+            return None
         wanted = wanted_by(node)
         candidates = [wanted, *[wanted._replace(namespace=node.domain)] * self._target.within(_DOMAIN_AS_NAMESPACE)]
         return next((plugin for plugin in candidates if plugin in self.loaded), None)
+
+    def _misfits(self, node: ir.Node) -> bool:
+        """Whether TensorRT's own plugin of this name needs an attribute that the node lacks, or ignores one."""
+        ignored = (key for (name, key), on in IGNORED.items() if name == node.op_type and self._target.within(on))
+        lacks_one = not node.attributes.keys() >= {*REQUIRED.get(node.op_type, "").split()}
+        return lacks_one or any(map(node.attributes.get_int, ignored))
 
     def _function_taken(self, node: ir.Node, model: ir.Model) -> ir.Function | None:
         """The parser takes the model's first function with the node's op type as its name, whatever the domain."""

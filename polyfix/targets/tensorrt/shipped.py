@@ -34,5 +34,9 @@ SHIPPED: dict[str, dict[str, str]] = {
     "Reorg_TRT": {"trt": "1", "trt>=10": "2"},
     "TopkLastDim": {"trt>=11": "1"},
 }
+# plugin: the attributes without which it cannot be created
+REQUIRED = {
+    "EfficientNMS_TRT": "background_class box_coding iou_threshold max_output_boxes score_activation score_threshold"
+}
 # (plugin, attribute): the versions of TensorRT whose plugin is older than the attribute, and ignores it
 IGNORED = {("EfficientNMS_TRT", "class_agnostic"): "trt<8.6"}

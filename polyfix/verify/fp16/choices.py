@@ -22,6 +22,8 @@ from polyfix.report import Fix
 from polyfix.verify.sameness import MASK_CONSTANTS, Agreement, Bound, agreement
 
 _RANKING = {"ArgMax", "ArgMin", "NonMaxSuppression", "TopK"}
+# Plugins that give the boxes and scores that they choose, so that their floats are results of the choice too.
+_DETECTING = {f"*::{name}" for name in ("BatchedNMSDynamic_TRT", "BatchedNMS_TRT", "EfficientNMS_TRT", "TRTBatchedNMS")}
 _FILTERING = {"Compress", "NonZero"}
 _THRESHOLDS = COMPARISONS | {"Cast"}
 _NEAR = 0.02  # the error of the scores, over their spread, up to which two that change places were a near tie
@@ -30,7 +32,7 @@ _FEW = 2  # so many may cross a threshold at a near tie, however few there are
 
 @dataclass(frozen=True)
 class Choice:
-    """The names of the floats that it reads, and of the integers and booleans that it gives, with their types."""
+    """The names of the floats that it reads, and of the results that it gives, with their types."""
 
     node: str
     scores: list[str]
@@ -43,7 +45,9 @@ class Choices:
     """A threshold counts only in a model that also ranks or filters. `kept` are the units of the rankings."""
 
     def __init__(self, layout: Layout, fixes: Sequence[Fix]) -> None:
-        self._layout, self._rewritten = layout, _origins(layout.model, fixes, _RANKING)
+        self._detectors = _origins(layout.model, fixes, _DETECTING)
+        self._detectors |= {origin(n) for n in layout.model.graph if graphs.in_any_domain(n.op_type) in _DETECTING}
+        self._layout, self._rewritten = layout, _origins(layout.model, fixes, _RANKING) | self._detectors
         self._heavy = {unit.node for unit in layout.units if unit.is_heavy and origin(unit.node) not in self._rewritten}
         rankings: dict[object, list[ir.Node]] = {}
         for node in layout.model.graph:
@@ -86,7 +90,8 @@ class Choices:
         live = [v for v in read if self._is_float(v) and not (facts[v].is_constant or v.is_initializer())]
         scores = [self._uncast(value).name or "" for value in live]
         given = [v for n in nodes for v in n.outputs if v.is_graph_output() or not inside.issuperset(v.consumers())]
-        types = {v.name or "": facts[v].dtype for v in given if not self._is_float(v)}
+        gives_floats = origin(nodes[0]) in self._detectors
+        types = {v.name or "": facts[v].dtype for v in given if gives_floats or not self._is_float(v)}
         results = {name: dtype for name, dtype in types.items() if dtype is not None}
         axis = -1
         if len(nodes) == 1 and nodes[0].op_type in ("ArgMax", "ArgMin", "TopK"):
@@ -98,7 +103,7 @@ def _origins(model: ir.Model, fixes: Sequence[Fix], operators: Set[str]) -> set[
     """The nodes with these operators that were rewritten, in this run or an earlier one."""
     rules = {name for name, rule in RULES.items() if rule.operators and operators >= {*rule.operators}}
     earlier = {origin(node) for node in graphs.walk(model.graph) if node.metadata_props.get(RULE_KEY) in rules}
-    return earlier | {fix.node for fix in fixes if fix.operator in operators}
+    return earlier | {fix.node for fix in fixes if {fix.operator, graphs.in_any_domain(fix.operator)} & operators}
 
 
 @dataclass(frozen=True)

@@ -130,10 +130,13 @@ def test_the_nms_of_mmcv(offset):
         ("trt8.5", {"class_agnostic": 0}, True),
         ("trt8.5", {"class_agnostic": 1}, False),
         ("trt10.3", {"plugin_version": "2"}, False),
+        ("trt10.3", {"box_coding": None}, False),
         ("trt-rtx", {}, False),
     ],
 )
 def test_the_plugin_stays_where_tensorrt_ships_it(target, settings, stays):
+    usual = {"background_class": -1, "box_coding": 0, "max_output_boxes": 5, "score_activation": 0}
+    settings = usual | {"iou_threshold": 0.5, "score_threshold": 0.5} | settings
     model, _ = one_node("TRT::EfficientNMS_TRT", [*map(Static, draw(Dice(0)))], opset=13, outputs=4, **settings)
     result = rewrite(model, target)
     assert not result.blockers
