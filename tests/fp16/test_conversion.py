@@ -6,10 +6,11 @@ import onnx
 import pytest
 import scopes
 from fp16.halving import halve, run_rounded, with_weights
-from harness import parse, runner
+from harness import parse, prepare, runner
 
-from polyfix.passes.fp16.units import Reason
+from polyfix.passes.fp16.units import Layout, Reason
 from polyfix.verify.fp16.examiner import BOUND
+from polyfix.verify.fp16.scale import is_foreign
 from polyfix.verify.sameness import agreement
 
 RNG = np.random.default_rng(0)
@@ -197,6 +198,16 @@ def test_lost_accuracy_moves_only_the_nodes_at_fault_to_fp32():
     assert result.reasons.keys() == {"up", "lifted", "b"}
     assert result.reasons["lifted"] == Reason.ACCURACY
     assert result.error(rows(3)) < 3e-3
+
+
+@pytest.mark.parametrize(("swollen", "expected"), [(16, True), (4, False)])
+def test_a_backbone_that_passes_pixels_on_is_not_made_for_them(swollen, expected):
+    """The layers behind it are more, as a transformer's are, and have fewer weights."""
+    body = " ".join(f"h{i + 1} = MatMul(h{i}, {'w' if i < swollen else 'x'})" for i in range(40))
+    layout = Layout(prepare(with_weights(f"(float[8,8] h0, float[8,8] x) => (float[8,8] h40) {{ {body} }}", w=1)).work)
+    results = [unit.writes[0] for unit in layout.units]
+    peaks = {value: 255 if at < swollen else 1 for at, value in enumerate(results)}
+    assert is_foreign(layout, dict.fromkeys(results, 1), peaks) == expected
 
 
 def test_a_user_can_mark_a_node():

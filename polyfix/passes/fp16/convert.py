@@ -58,15 +58,15 @@ def _convert(
         return latest[1]
 
     half = half_units(layout, kept)
-    is_wrong = (half or layout.half_ports) and bench.fault(built(half))
-    if is_wrong and layout.half_ports and (fault := bench.fault(built(set()))):
+    first_fault = (half or layout.half_ports) and bench.fault(built(half))
+    if first_fault and layout.half_ports and (fault := bench.fault(built(set()))):
         bench.remark(f"No input or output became FP16, since that alone fails: {fault}. Name fewer.", fails=True)
         yield from _convert(work, Layout(work), bench, tidy)
         return
-    if is_wrong:
+    if first_fault:
         search = Search(layout, kept, bench, work.options.timeout)
         half = search.run(half, lambda units: bench.fault(built(units)))
-        bench.remark(search.ending)
+        bench.remark(f"A search moved more to FP32, since at first {first_fault}. {search.ending}")
     yield from _listed(_explained(layout, kept, half))
     if half or layout.half_ports:
         work.open(built(half))

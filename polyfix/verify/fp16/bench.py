@@ -57,12 +57,12 @@ class Fp16Bench:
         self._is_random = reach.random_outputs(work.facts)
         self._cases: list[Case] = []
         self._suspects: list[Unit] = []
-        self._rankings, self._first_fault, self._remarks, self._has_failed = 0, "", "", False
+        self._rankings, self._remarks, self._has_failed = 0, "", False
         self._unmeasured = "Ranges were NOT measured, since the model did not run."
 
     def measure(self, layout: Layout, kept: dict[Unit, Why]) -> dict[Unit, Why] | None:
         choices = Choices(layout, self._report.fixes)
-        self._plan, self._first_fault = Provision(kept := choices.kept | kept), ""
+        self._plan = Provision(kept := choices.kept | kept)
         self._rankings = sum(choice.is_ranking for choice in choices.all)
         try:
             if trials := self._trials:
@@ -85,9 +85,7 @@ class Fp16Bench:
         self._progress.step(
             f"Comparing the outputs{' again' * bool(self.examiner.count)}, with each FP16 tensor rounded"
         )
-        fault = self.examiner.fault(model, self._cases)
-        self._first_fault = self._first_fault or fault or ""
-        return fault
+        return self.examiner.fault(model, self._cases)
 
     @property
     def runs_in_trial(self) -> int:
@@ -112,8 +110,6 @@ class Fp16Bench:
     def conclude(self) -> None:
         """Add the check, any blocker and the ranges to the report, once the pass has run."""
         report, plan, is_converted = self._report, self._plan, self._work.model is not self._unconverted
-        if self._first_fault:
-            self._remarks = f" A search moved more to FP32, since at first {self._first_fault}.{self._remarks}"
         report.blockers += filter(None, [plan.blocker])
         if not plan.blocker and (share := _narrow_share(self._work.model)) < _LEAST_SHARE:
             self.remark(f"Only {share:.0%} of the weights are FP16. {_NEXT_TO_NOTHING}", fails=True)

@@ -141,7 +141,8 @@ def judge(
     scores, results = worst(choice.scores), worst(choice.results)
     if scores.fault or not results.fault:
         return Agreement(scores.error, scores.fault and f"ahead of '{choice.node}', {scores.fault}", scores.excess)
-    blur = max(_blur(wanted[name], found[name], choice.axis) for name in choice.scores if not bounds[name].is_random)
+    steady = [name for name in choice.scores if not bounds[name].is_random]
+    blur = max((_blur(wanted[name], found[name], choice.axis) for name in steady), default=0)
     is_near = blur <= _NEAR and (choice.is_ranking or all(_few_differ(wanted[n], found[n]) for n in choice.results))
     fault = "" if is_near else f"'{choice.node}' chooses otherwise, beyond near ties: {results.fault}"
     return Agreement(scores.error, fault, max(scores.excess, blur / _NEAR))
