@@ -55,7 +55,12 @@ CASES = [
         "trt10.0", "trt8.6", "integer-sign-by-arithmetic", "(int32[B] x) => (int32[B] y) { y = Sign(x) }", id="trt"
     ),
     unary("divide-by-negative", "int32", "4,8", "Div(x, four)", "int32 four={4}", options=within(-9, 9)),
-    htp("expand-factors", "(int32[5,2,3,1] a, int32[5,1,3,2] b) => (int32[5,2,3,2] y) { y = Mul(a, b) }"),
+    htp(
+        "expand-factors",
+        """(int32[5,2] x) => (int32[5,2,1,2] y) <int64[4] down={5,2,1,1}, int64[4] across={5,1,1,2}> {
+            a = Reshape(x, down)  b = Reshape(x, across)  y = Mul(a, b) }""",
+        options=within(-9, 9),
+    ),
 ]
 test_rule = rule_tests(CASES)
 
