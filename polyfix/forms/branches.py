@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from polyfix.facts import Fact, Facts, NodeView, symbolic
+from polyfix.facts import Dim, Fact, Facts, NodeView, symbolic
 from polyfix.facts.control_flow import branches, decided
 from polyfix.facts.data_sizes import DataSizes
 from polyfix.facts.origins import how_to_settle
@@ -94,6 +94,21 @@ def branches_differ_beside_loop(node: NodeView) -> Finding | None:
     around = [each for each in graphs.walk(node.facts.model.graph) if node.node in graphs.walk([each])]
     beside = (other for each in around for other in each.graph or ())
     return found if any(graphs.operator(other) in (*RECURRENT, "Loop", "Scan") for other in beside) else None
+
+
+@form("If")
+def branches_share_data_size(node: NodeView) -> bool:
+    """An If whose branches give outputs that share a size which follows the data, and differ in another."""
+
+    def shares(a: Fact, b: Fact, is_wanted: Callable[[Dim], bool]) -> bool:
+        return sizes_differ(a, b) and any(m == n and is_wanted(m) for m, n in zip(a.dims, b.dims, strict=True))
+
+    if decided(node[0]) is not None:
+        return False
+    if not any(shares(a, b, lambda dim: not symbolic.is_formula(dim)) for a, b in branch_facts(node)):
+        return False
+    sizes = DataSizes.of(node.facts.model)
+    return any(shares(a, b, sizes.follows_data) for a, b in branch_facts(NodeView(node.node, sizes.facts)))
 
 
 @form("If")

@@ -57,7 +57,8 @@ def _pad(work: Workspace, value: ir.Value, axes: Sequence[int], rows: int, count
     count, result = behind(lambda op, x: op.Gather(op.Shape(x), op.const(axes)).cast(INT32)), behind(padded)
     dims = work.facts[value].dims
     declared = value.shape if value.shape is not None and len(value.shape) == len(dims) else [None] * len(dims)
-    result.type, result.shape = value.type, ir.Shape(rows if at in axes else dim for at, dim in enumerate(declared))
+    known = [dim if isinstance(dim, int) else name for dim, name in zip(dims, declared, strict=True)]
+    result.type, result.shape = value.type, ir.Shape(rows if at in axes else dim for at, dim in enumerate(known))
     work.return_instead(value, result)
     count.name = count_name
     declare(count, Fact(INT32, [len(axes)]))

@@ -14,6 +14,7 @@ from polyfix.forms.branches import (
     branch_facts,
     branch_size_from_data,
     branches_differ_beside_loop,
+    branches_share_data_size,
     if_branch_shapes,
     ranks_differ,
 )
@@ -58,7 +59,7 @@ def drop_empty_guard(op: Site, condition: Tensor) -> list[Tensor] | None:
         view = NodeView(node, op.facts, inputs)
         results = op.facts.predict(view)
         is_known = len(results) == len(node.outputs) and all(fact.size is not None for fact in results)
-        op.require(is_known and _cannot_fail(view, results[0]), f"'{graphs.label(node)}' may fail on an empty tensor")
+        op.require(is_known and _runs_on_empty(view, results[0]), f"'{graphs.label(node)}' may fail on an empty tensor")
         known.update(zip(node.outputs, results, strict=True))
     shapes = [(known.get(value) or op.facts[value]).shape for value in work.outputs]
     op.require(shapes == [fact.shape for fact in empty], "the other branch gives another result for an empty tensor")
@@ -76,7 +77,7 @@ def _test_for_zero(condition: Fact) -> tuple[Dim, bool] | None:
     return None
 
 
-def _cannot_fail(view: NodeView, result: Fact) -> bool:
+def _runs_on_empty(view: NodeView, result: Fact) -> bool:
     if view.operator == "Gather":
         rows, index = view[0].dims[view.attr("axis")], view[1].value
         return view[1].size == 0 or (index is not None and bool(((index >= -rows) & (index < rows)).all()))
@@ -87,7 +88,7 @@ def _cannot_fail(view: NodeView, result: Fact) -> bool:
 
 @rule(
     "If",
-    cures=[branches_differ_beside_loop, branch_size_from_data],
+    cures=[branches_differ_beside_loop, branches_share_data_size, branch_size_from_data],
     cost="Each branch gives its outputs at their largest size.",
 )
 def pad_branches_to_bound(op: Site, condition: Tensor) -> list[Tensor]:

@@ -22,12 +22,16 @@ BY_DATA = BESIDE % "top = ReduceMax<keepdims=0>(x) n = Cast<to=7>(top)"
 SELECTING = f"""(float[12] x, bool pick) => (float[?] y) {NUMBERS} {{
     y = If(pick) <then_branch = t () => (float[?] a) {{ m = Greater(x, half) a = Compress(x, m) }},
         else_branch = e () => (float[?] b) {{ b = Slice(x, zero, nine) }}> }}"""
+SHARING = """(float[3,4] x, bool pick) => (int64[?,?] y) { whole = Cast<to=6>(x) at = NonZero(whole)
+    y = If(pick) <then_branch = t () => (int64[?,?] a) { a = Concat<axis=0>(at, at) },
+        else_branch = e () => (int64[?,?] b) { b = Neg(at) }> }"""
 TOP = {"scopes": ["top"], "builds": ["top"]}
 
 CASES = [
     Case("drop-empty-guard", GUARDED, GUARDED.replace("Equal(size, z)", "Equal(size, two)"), **TOP),
     Case("pad-branches-to-bound", BY_SHAPE, BY_SHAPE.replace("Abs(x)", "Concat<axis=0>(x, x)"), **TOP),
     Case("pad-branches-to-bound", BY_DATA, {"target": "trt10.10"}, id="data", **TOP),
+    Case("pad-branches-to-bound", SHARING, {"target": "trt10.11"}, id="shared", **TOP),
     Case("pad-branches-to-bound", SELECTING, {"target": "trt10.11"}, id="selection", **TOP),
 ]
 test_rule = rule_tests(CASES)

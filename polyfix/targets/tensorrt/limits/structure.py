@@ -89,6 +89,9 @@ TABLE = [
     ),
     refuses(branches.branches_differ_beside_loop, on="trt>=10.11 rtx", error="Expect the graph has single block"),
     refuses(
+        branches.branches_share_data_size, on="rtx", error="CHECK(static_cast<size_t>(i) < op->input_size()) failed"
+    ),
+    refuses(
         branches.branch_size_from_data,
         on="rtx",
         error="Myelin error from unknown graph In addMyelinTensor",
