@@ -25,7 +25,9 @@ def measure(text: str) -> tuple[int, int]:
     model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 18]> main {text}')
     engine = polyfix.fix(model, target="trt-rtx", verify=False).report.engine
     assert engine is not None
-    return engine.activation_memory, math.prod(dim.dim_value for dim in model.graph.input[-1].type.tensor_type.shape.dim)
+    return engine.activation_memory, math.prod(
+        dim.dim_value for dim in model.graph.input[-1].type.tensor_type.shape.dim
+    )
 
 
 if __name__ == "__main__":

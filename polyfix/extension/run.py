@@ -66,6 +66,11 @@ class RunArgs(FlagArgs):
                 "--polyfix fixes the model for --trt or --qnn, and neither is selected; other runners keep the "
                 "original. To get the fixed model itself: polygraphy convert MODEL --polyfix -o fixed.onnx"
             )
+        if self.options["fixed_outputs"] and set(self._runners) - set(TARGET_RUNNERS):
+            G_LOGGER.critical(
+                "--polyfix-fixed-outputs changes the outputs' shapes, and the other runners keep the original. "
+                "Write the model with polyfix-sanitize --fixed-outputs, and run that."
+            )
         if self.options["report"] and set(TARGET_RUNNERS) <= set(self._runners):
             G_LOGGER.critical("--polyfix-report describes one fix, and --trt and --qnn each get their own.")
         if target and (needed := "qnn" if is_qnn(target) else "trt") not in self._runners:

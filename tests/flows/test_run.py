@@ -165,6 +165,7 @@ def test_without_polyfix_flags_the_script_is_polygraphy_s_own():
     ("flags", "message"),
     [
         (["--onnxrt", "--polyfix"], "neither is selected"),
+        (["--qnn", "--onnxrt", "--polyfix", "--polyfix-fixed-outputs", "9"], "changes the outputs' shapes"),
         (["--trt", "--polyfix-target", "trt8.6"], "--polyfix-target does nothing without --polyfix"),
         (["--trt", "--polyfix", "--polyfix-target", "qnn-htp"], "does nothing without --qnn"),
         (["--onnxrt", "--qnn-soc", "57"], "--qnn-soc does nothing without --qnn"),

@@ -54,6 +54,7 @@ def test_a_detector(target):
     fixed = rewrite(model, target, fixed_outputs=5)
     assert fixed.blockers == []
     assert_padded(model, fixed.model, heads(), 5, [0])
+    assert ("stop-at-later-slice" in fixed.rules) == (target != "trt10.3")
     assert ("NonMaxSuppression" in fixed.operators) == (target == "trt10.3")
     if target == "trt-rtx":
         assert rtx_errors(fixed.model, fixed.work, *sample_feeds(fixed.work)) == []

@@ -11,9 +11,9 @@ from polyfix.facts import Fact, Facts, NodeView, Unknown, symbolic
 from polyfix.facts.view import normal_axis
 from polyfix.forms.operators import missing_operator
 from polyfix.forms.reductions import MAX_TOP_K, top_k_too_large
-from polyfix.forms.sizes import size_from_data
 from polyfix.ir import graphs
 from polyfix.ir.traits import ELEMENTWISE, REDUCTIONS, RESHAPING
+from polyfix.passes.varying_sizes.sources import lacks_suppression
 
 # Where an axis of the operands is an axis of the result too, each row along it comes from the same row of them.
 _ROW_BY_ROW = ELEMENTWISE | RESHAPING | REDUCTIONS
@@ -54,7 +54,7 @@ def _limit(work: Workspace, view: NodeView) -> tuple[int, int]:
         most = min(symbolic.bounds(view[1].items()[0])[1], symbolic.bounds(view[0].dims[view.attr("axis")])[1])
         return 1, most * (most > MAX_TOP_K and work.target.has_limit(top_k_too_large))
     most = min(symbolic.bounds(view[2].items()[0])[1], symbolic.bounds(view[1].dims[2])[1]) if view[2].size else 0
-    return 2, most * any(each.limit.form in (missing_operator, size_from_data) for each in work.target.refusals(view))
+    return 2, most * lacks_suppression(work, view)
 
 
 class _Reading:

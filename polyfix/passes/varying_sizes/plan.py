@@ -14,6 +14,7 @@ from polyfix.forms.loops import loop_sizes_vary
 from polyfix.forms.sizes import is_sized_by_iteration, non_zero, size_from_data
 from polyfix.ir import graphs, profile
 from polyfix.ir.profile import Bounds
+from polyfix.ir.provenance import origin
 from polyfix.passes.varying_sizes import layout, operators  # noqa: F401 - they fill HANDLERS
 from polyfix.passes.varying_sizes.extents import HANDLERS, Padder
 from polyfix.passes.varying_sizes.sources import lacks_suppression, note_count
@@ -61,7 +62,7 @@ def pad_varying_sizes(work: Workspace) -> Iterator[Change | NeedsOpset]:
 
 def _change(node: ir.Node, bounds: Mapping[str, Bounds] | None) -> Change:
     grade, detail = _REMARKS.get(node.op_type, (None, ""))
-    return Change(graphs.label(node), detail, graphs.operator(node), Grade.PROFILE if bounds else grade)
+    return Change(origin(node), detail, graphs.operator(node), Grade.PROFILE if bounds else grade)
 
 
 def _forbids_data_sizes(work: Workspace, graph: ir.Graph) -> bool:

@@ -41,8 +41,9 @@ def nms_by_loop(op: Site, boxes: Tensor, scores: Tensor) -> Tensor:
     boxes and there are at most 33,554,432 pairs of boxes, all pairs are compared once. A round then decides all boxes
     whose betters are decided, so there are as many rounds as the longest chain of overlapping boxes has links.
 
-    The output keeps its order and its length, which depends on the data. The budget is 8,388,608 scores (boxes times
-    classes) for each image, and 32,768 selections for each class.
+    The memory is about 8 bytes for each score, or 5 for each pair. The output keeps its order and its length, which
+    depends on the data. The budget is 8,388,608 scores (boxes times classes) for each image, and 32,768 selections for
+    each class.
     """
     rows, count, _ = padded_selection(op, op.view, boxes, scores)
     return cut(op, rows, 0, count)
