@@ -43,6 +43,10 @@ class DataSizes:
     def follows_data(self, dim: Dim) -> bool:
         return not self._from_data.isdisjoint(symbolic.roots(dim))
 
+    def reads_size(self, source: ir.Node) -> bool:
+        """Whether one of `sources` takes its size from elements, and does not just compute it from an earlier size."""
+        return not self._data.isdisjoint(self._sizing(source))
+
     def _graph(self, graph: ir.Graph) -> None:
         for node in graph:
             bodies, before = graphs.bodies(node), len(self.sources)

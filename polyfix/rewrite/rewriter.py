@@ -79,7 +79,8 @@ class Rewriter:
         made = {node for node in graphs.walk(self.work.model.graph) if RULE_KEY in node.metadata_props}
         dims = (dim for node in made for value in node.outputs for dim in facts[value].shape or ())
         if not all(map(symbolic.is_formula, dims)):  # which is quick, and rarely so
-            waiting = made.intersection(DataSizes.of(self.work.model).sources)
+            sizes = DataSizes.of(self.work.model)
+            waiting = filter(sizes.reads_size, made.intersection(sizes.sources))
             self.journal.add_cost({(node.metadata_props[RULE_KEY], origin(node)) for node in waiting}, _READS_BACK)
 
     @property

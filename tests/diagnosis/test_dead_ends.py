@@ -100,3 +100,18 @@ def test_an_opt_in_rule_is_advised_in_place_of_a_plugin():
 def test_a_plugin_is_advised_only_in_a_way_that_can_work(operator, target, advice):
     model, _ = one_node(operator, [np.ones(2, np.float32)])
     assert [blocker.advice for blocker in rewrite(model, target).blockers] == [advice]
+
+
+def test_a_size_that_is_computed_from_an_earlier_one_is_not_read_back():
+    text = """(float[T,1,2] x, float[1,8,2] w, int64[T] picks) => (float[1,2,?] y)
+        <int64[1] one = {1}, int64[1] zero = {0}, float[3] by = {1, 1, 0.3}> {
+        sums = CumSum(picks, zero) end = Slice(sums, zero, one) part = Slice(x, zero, end, zero)
+        h = LSTM<hidden_size=2>(part, w, w) s = Squeeze(h, one) t = Transpose<perm=[1,2,0]>(s) y = Resize(t, , by) }"""
+    assert [(fix.rule, fix.cost) for fix in rewrite(parse(text)).fixes if not fix.tidying] == [
+        ("resize-with-more-axes", "")
+    ]
+
+
+def test_a_rewritten_non_zero_reads_its_count_back():
+    fixes = rewrite(parse("(float[9] x) => (int64[1,?] y) { y = NonZero(x) }")).fixes
+    assert any("read a size back" in fix.cost for fix in fixes)
