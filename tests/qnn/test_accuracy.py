@@ -1,5 +1,7 @@
 """The search for coarse kernels, on the real simulator."""
 
+import re
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -98,3 +100,18 @@ def test_the_yardstick_of_a_quantized_model_is_its_own_rounding():
     work, feed = prepare(model, "qnn-htp").work, {"x": np.random.default_rng(0).uniform(-1, 1, [4, 64]).astype("f")}
     ideal = ir.to_proto(ideal_fp16(work.facts, work.target))
     assert 0.05 < distance(runner(model)(feed), runner(ideal)(feed)).relative < 0.3
+
+
+def test_a_gelu_is_measured_as_it_is_fused_between_two_layers():
+    model = parse(
+        """(float[1,8,32] x) => (float[1,8,32] y)
+        { m = MatMul(x, w)  a = Add(m, b)  g = Gelu(a)  y = MatMul(g, w) }""",
+        20,
+    )
+    model.graph.initializer.extend(
+        map(onnx.numpy_helper.from_array, (np.eye(32, dtype="f"), np.full(32, 0.1, "f")), "wb")
+    )
+    report = fix(model, -6, -2).report
+    (before,) = re.findall(r"It was (\S+) before", report.checks[-1].detail)
+    (blamed,) = re.findall(r"moves the outputs by (\S+)\.", report.fixes[0].detail)
+    assert float(blamed) == pytest.approx(float(before), rel=0.2)

@@ -55,15 +55,17 @@ def _cos_and_sin(op: Site, angle: ir.Value, product: Product) -> tuple[Tensor, T
     rest = clamp(op, op.tensor(product.positions).cast(ir.DataType.INT32), low, high)
     for move in product.moves:
         (rest,) = op.redo(move, rest, *(each and op.tensor(each) for each in move.node.inputs[1:]))
-    rest, steps = rest - start, np.arange(start, high + 1, place)
+    counted, steps = rest - start, np.arange(start, high + 1, place)
     turned: list[Tensor] = []
+    higher = None
     while place:
-        digit = rest / place if place > 1 else rest
+        leading = counted / place if place > 1 else counted
+        digit = leading if higher is None else leading - higher * _BASE
         index = digit * frequencies.size + columns.reshape(product.frequencies.shape)
         angles = np.multiply.outer(steps, frequencies).ravel()
         c, s = (op.Gather(op.const(function(angles), ir.DataType.FLOAT), index) for function in (np.cos, np.sin))
         turned = [turned[0] * c - turned[1] * s, turned[1] * c + turned[0] * s] if turned else [c, s]
-        rest, place = rest - digit * place, place // _BASE
+        higher, place = leading, place // _BASE
         steps = np.arange(_BASE) * place
     op.walk.notes[key] = [each.value for each in turned]
     return turned[0], turned[1]

@@ -60,6 +60,11 @@ def measure(
             and (grid := Grid.of(NodeView(node, facts)))
         ):
             editor.divert(port, functools.partial(requantized, editor, grid=grid, domain=node.domain))
+    # An activation is fused only if a layer or a sum reads it, so it leaves the part as the sum of itself and itself.
+    doubled = {value for kernel in kernels(facts) for value in kernel.results}
+    for at, (port, value) in enumerate(zip(list(part.graph.outputs), outputs, strict=True)):
+        if value in doubled:
+            part.graph.outputs[at] = editor.behind(port, "Add", port)
     for port, value in (*sources.items(), *zip(part.graph.outputs, outputs, strict=True)):
         declare(port, Fact(facts[value].dtype, facts[value].shape))
     given = [
@@ -69,7 +74,10 @@ def measure(
     with bench.saved(part) as path:
         wanted, found = bench.on_cpu(path, given), bench.on_htp(path, given)
     columns = zip(zip(*wanted, strict=True), zip(*found, strict=True), strict=True)
-    return dict(zip(outputs, columns, strict=True))
+    return {
+        value: ([x / 2 for x in want], [x / 2 for x in got]) if value in doubled else (want, got)
+        for value, (want, got) in zip(outputs, columns, strict=True)
+    }
 
 
 def _live(model: ir.Model) -> set[ir.Value]:

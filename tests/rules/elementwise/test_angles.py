@@ -24,7 +24,9 @@ test_rule = rule_tests(CASES)
 
 
 def test_the_cos_and_the_sin_share_their_tables():
-    assert rewrite(parse(ROTARY), "qnn-htp").operators.count("Gather") == 6
+    fixed = rewrite(parse(ROTARY), "qnn-htp")
+    assert (fixed.operators.count("Gather"), fixed.operators.count("Div")) == (6, 2)
+    assert {fix.rule for fix in fixed.fixes if fix.was_misread} == {"wave-from-tables"}
 
 
 @pytest.mark.parametrize("positions", [[0, 1, 255, 256], [-1, -257, 65535, 65536], [131071, 100000, 4095, 70001]])
