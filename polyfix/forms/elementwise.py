@@ -140,3 +140,9 @@ def power_of_negative_zero(node: NodeView) -> bool:
 def random_like_constant(node: NodeView) -> bool:
     """Random numbers in the shape of an initializer."""
     return node.is_initializer(0)
+
+
+@form("GreaterOrEqual", "LessOrEqual")
+def comparison_without_shape(node: NodeView) -> bool:
+    """GreaterOrEqual or LessOrEqual before opset 16, where ONNX infers no shape for it."""
+    return node.since < 16

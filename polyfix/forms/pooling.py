@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from polyfix.facts import Dim, NodeView, symbolic
+from polyfix.facts.ranges import range_of
 from polyfix.forms.form import form
 from polyfix.forms.quantization import is_dequantized
 from polyfix.forms.volumes import at_largest
@@ -124,3 +125,16 @@ def lp_pool_ceil_mode(node: NodeView) -> bool:
 def lrn_form(node: NodeView) -> bool:
     """LRN on fewer than four axes, or with a `size` that is even or above 15."""
     return node.attr("size") not in range(1, 16, 2) or node[0].rank < 4
+
+
+@form("LpPool")
+def pooled_squares_overflow(node: NodeView) -> bool:
+    """LpPool whose sum of squares can pass the range of FP16."""
+    if node.attr("p") != 2 or is_dequantized(node) or (x := node.input_value(0)) is None:
+        return False
+    return range_of(x, node.facts).size > largest_pooled_root(node)
+
+
+def largest_pooled_root(node: NodeView) -> float:
+    """The largest value of which a window of squares still fits FP16."""
+    return math.sqrt(6e4 / math.prod(node.attr("kernel_shape")))

@@ -13,6 +13,7 @@ import onnx_ir as ir
 from polyfix.authoring import Grade, Site, Tensor, rule
 from polyfix.forms.elementwise import (
     LEAST_EXPONENT,
+    comparison_without_shape,
     computed_bound,
     exp_underflows,
     floored_float_mod,
@@ -159,3 +160,9 @@ def power_without_sign(op: Site, x: Tensor, exponent: Tensor) -> Tensor:
     n = exponent.constant.item()
     y = x * x if n == 2 else op.Sqrt(x) if n == 0.5 else op.Pow(op.Abs(x), exponent)
     return reshape(op, y, op.outputs[0].shape) if exponent.rank > x.rank else y
+
+
+@rule("GreaterOrEqual", "LessOrEqual", cures=comparison_without_shape)
+def split_comparison(op: Site, a: Tensor, b: Tensor) -> Tensor:
+    """a >= b is a > b or a == b."""
+    return op.Or(op.Greater(a, b) if op.view.operator == "GreaterOrEqual" else op.Less(a, b), op.Equal(a, b))

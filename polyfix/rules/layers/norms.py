@@ -54,7 +54,7 @@ def decompose_layer_norm(
     op: Site, x: Tensor, scale: Tensor, bias: Tensor | None, *, axis: int, epsilon: float
 ) -> Tensor | None:
     """(x - mean) / sqrt(variance + epsilon) * scale + bias, with the statistics in at least FP32."""
-    if len(op.outputs) > 1:
+    if len(op.outputs) > 1 or op.view.signature is None:  # ONNX Runtime's own becomes the standard one first
         return None
     y = _standardized(op, widened(x), list(range(axis, 0 if axis < 0 else x.rank)), epsilon).cast(x.dtype) * scale
     return y if bias is None else y + bias

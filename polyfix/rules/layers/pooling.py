@@ -15,6 +15,7 @@ from polyfix.facts import Dim, symbolic
 from polyfix.forms.norms import norm_order, norm_order_or_l1, odd_global_norm
 from polyfix.forms.operators import missing_operator
 from polyfix.forms.pooling import (
+    largest_pooled_root,
     lp_pool_ceil_mode,
     lrn_form,
     padded_average,
@@ -24,6 +25,7 @@ from polyfix.forms.pooling import (
     pool_of_large_batch,
     pool_rank,
     pool_window,
+    pooled_squares_overflow,
     quantized_overhang,
     window_past_input,
     window_starts_in_padding,
@@ -211,6 +213,14 @@ def lp_pool_by_gather(op: Site, x: Tensor, *, kernel_shape: list[int], p: int) -
         return y
 
     return norm(op, x, p, total).cast(x.dtype)
+
+
+@rule("LpPool", cures=pooled_squares_overflow, grade=Grade.ROUNDING, tolerance=1e-5, finite_only=True)
+def scale_lp_pool(op: Site, x: Tensor) -> Tensor:
+    """LpPool(x) = s * LpPool(x / s), where s is 1 unless the squares of x would overflow FP16."""
+    most = largest_pooled_root(op.view)
+    scale = op.Max(op.ReduceMax(op.Abs(x)) / (most / 2), 1)
+    return op.same(op.Clip(x / scale, -0.9 * most, 0.9 * most))[0] * scale  # the Clip only makes the bound provable
 
 
 @rule("GlobalLpPool", cures=odd_global_norm, grade=Grade.ROUNDING, tolerance=1e-5)

@@ -45,9 +45,9 @@ def drop_noop_reduction(op: Site, x: Tensor) -> Tensor:
     return x
 
 
-@rule("ReduceL1", "ReduceL2", "ReduceSumSquare", cures=norm_with_axes_input)
+@rule("ReduceL1", "ReduceL2", "ReduceSumSquare", cures=[norm_with_axes_input, missing_operator])
 def reduce_through_sum(op: Site, x: Tensor, *, axes: list[int], keepdims: int) -> Tensor | None:
-    """Writes a norm with ReduceSum, whose `axes` input the parser reads."""
+    """Writes a norm with ReduceSum, which every target has, and whose `axes` input every parser reads."""
     if op.view.operator == "ReduceL2" and x.dtype.is_integer():
         return None
     total = op.ReduceSum(_summands(op, x), axes=axes or None, keepdims=keepdims)

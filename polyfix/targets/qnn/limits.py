@@ -129,6 +129,7 @@ _ENTRIES = [
     ),
     refuses(norms.computed_statistics, error="QNN BatchNorm doesn't support dynamic scale."),
     # Formulas that overflow FP16
+    misreads(pooling.pooled_squares_overflow, "LpPool overflows FP16 in its squares, from a result of 256 on."),
     misreads(
         spelled_out.length_overflows,
         "ReduceL2 overflows FP16 in its sum of squares, from a result of 256 on.",
@@ -276,6 +277,7 @@ _ENTRIES = [
         "Pow gives -4 for the square of -0, to which FP16 rounds each tiny negative number.",
         advice="Export a square as Mul.",
     ),
+    refuses(elementwise.comparison_without_shape, error="Cannot get shape"),
     refuses(elementwise.single_operand, error="QNN EP requires Max to have at least 2 inputs."),
     misreads(
         elementwise.infinity_test,

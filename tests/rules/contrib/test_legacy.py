@@ -39,3 +39,7 @@ def test_a_layout_for_one_cpu_names_the_optimizer_level():
     main (float[1,8,2,2] x) => (float[1,8,2,2] y) { y = com.microsoft.nchwc.ReorderInput(x) }"""
     (blocker,) = rewrite(parse(text)).blockers
     assert "ORT_ENABLE_EXTENDED" in blocker.advice
+
+
+def test_a_layer_norm_ahead_of_its_opset_is_spelled_out_where_the_target_has_none():
+    check("decompose-layer-norm", parse(f"{IMAGE} {{ y = LayerNormalization(x, g, g) }}", 11), target="trt8.5")

@@ -22,6 +22,12 @@ NEAR_ZERO = {"data": [{"x": np.float32([-1e-9, -0.0, 0.5, -2])}]}
 
 FAR_BELOW = {"data": [{"x": np.float32([1, -3, -80, -90, -170, -1000])}]}
 CASES = [
+    htp(
+        "split-comparison",
+        "(float[2,4] x) => (float[2,4] y) { r = Floor(x) n = Neg(r) c = LessOrEqual(r, n) y = Where(c, x, n) }",
+        near_miss={"opset": 16},
+        opset=13,
+    ),
     Case(
         "decompose-mish",
         "(float[B,4] x) => (float[B,4] y) { y = Mish(x) }",

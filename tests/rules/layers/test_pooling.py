@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from dice import TARGETS, Fixed, Static, check, declined, drawn, one_node
 from harness import Case, frozen, parse, rewrite, rule_tests
-from models.htp import htp, unary
+from models.htp import htp, unary, within
 
 POOL = "(float[B,2,6,7] x) => (float[B,2,H,W] y) { y = %s<kernel_shape=[2,2], dilations=[%d,1]>(x) }"
 INDICES = "(float[B,2,6] x) => (float[B,2,W] y%s) { y, i = MaxPool<kernel_shape=[2]>(x) }"
@@ -27,6 +27,14 @@ QUANTIZED = """(float[1,4,{},9] x) => (float[1,4,?,?] y) <float s = {{0.004}}, u
     r = QuantizeLinear(p, s, z)  y = DequantizeLinear(r, s, z) }}"""
 
 CASES = [
+    unary(
+        "scale-lp-pool",
+        "float",
+        "1,2,6,6",
+        "LpPool<kernel_shape=[2,2]>(x)",
+        result="float[1,2,5,5]",
+        options=within(-900, 900),
+    ),
     Case("lrn-by-gather", LRN % 17, LRN % 15, builds=["top"]),
     Case("average-pool-by-gather", WIDE % 400, WIDE % 399, id="wide", scopes=["top"], builds=["top"]),
     Case(

@@ -102,3 +102,8 @@ def test_scores_that_lie_far_apart_on_the_htp(call):
     feeds = [{"x": x} for x in (np.float32([[2, -90, -100, -170]]), np.float32([[2, -100, -300, -1000]]))]
     assert htp_errors(model, model, feeds)
     assert htp_errors(rewrite(model, "qnn-htp").model, model, feeds) == []
+
+
+@pytest.mark.parametrize("call", ["ReduceL1(x)", "ReduceL1<axes=[1], keepdims=0>(x)", "ReduceSumSquare<axes=[0]>(x)"])
+def test_norms_that_the_htp_lacks_in_an_opset_without_their_definition(call):
+    check("reduce-through-sum", parse(f"(float[2,4] x) => (float[] y) {{ y = {call} }}", 13), target="qnn-htp")

@@ -27,6 +27,15 @@ TABLE = [
         error="No importer registered for op / Plugin not found, are the plugin name, version, and namespace correct?",
         advice="Export the model without this operator, or load a plugin for it.",
     ),
+    refuses(
+        operators.missing_operator,
+        "LayerNormalization",
+        on="trt>=8.6 rtx",
+        name="operator-ahead-of-its-opset",
+        when=lambda node: node.signature is None,
+        cause="LayerNormalization before opset 17 is ONNX Runtime's own operator, and not valid ONNX.",
+        advice="Export the model with opset 17.",
+    ),
     refuses(operators.local_function, on="trt<9", error="No importer registered for op"),
     refuses(operators.call_without_input, on="trt>=9 rtx", error="Could not find mapping of local function input!"),
     misreads(
