@@ -1,8 +1,8 @@
 """Finds the nodes to leave in FP32 when the whole conversion loses too much accuracy.
 
-Rounding errors are independent, so their squares add up. The search measures what a stretch of nodes does to the
-outputs when it alone is in FP16, and halves the costliest stretch that has to stay. Once the others fit into the bound
-together, a whole trial confirms the result.
+From all in FP32, it converts the dearest stretch of nodes that is left, and measures the error on one input. A stretch
+that fits into the bound stays converted, and any other is halved. A whole trial then confirms the result. If that fails
+on another input, the next round goes through what is still converted, on that input.
 """
 
 from __future__ import annotations
@@ -19,10 +19,10 @@ from polyfix.passes.fp16.units import Layout, Reason, Unit, Why
 
 # The effort is counted in whole trials, and not by the clock, so that a busy machine gives the same model.
 BUDGET = 10
-_MEASURING = (5, 8)  # the first round may measure until the first of these, and later rounds until the second
+_MEASURING = (4.5, 7)  # the first round may measure until the first of these, and later rounds until the second
 FREE_SECONDS = 3.0  # so that a small model's search runs to its end
-_FEWEST_ROUNDS = 4
-_ROOM = 0.7  # the share of the squared bound that is filled, since it is measured on one input only
+_FEWEST_ROUNDS, _FEWEST_RUNS = 4, 4  # the latter in each round, so that one which starts late still has a result
+_ROOM = 0.7  # the share of the squared bound that the first round fills, since it measures on one input only
 # What it costs to keep a node, where a layer costs about 2. A product of an attention takes the fused kernel with it.
 _LIGHT, _ATTENTION = 0.05, 40
 _NEGLIGIBLE = 0.005  # of the cost of all layers
@@ -32,17 +32,20 @@ class Meter(Protocol):
     @property
     def runs_in_trial(self) -> int: ...
 
-    def aim(self) -> bool:
-        """Measure on the input on which the last trial did worst. Gives whether that is another than before."""
-
     def harm(self, units: Sequence[Unit], /) -> float:
-        """The square of the error over its bound, with only these units in FP16. It takes one run."""
+        """The square of the error over its bound, with only these units in FP16.
+
+        It takes one run, on the input on which the last trial did worst.
+        """
 
 
 @dataclass(eq=False)
 class _Stretch:
+    """`is_too_much` once it is known to fail, since its `other_half` fits and both together did not."""
+
     units: list[Unit]
-    harm: float
+    other_half: _Stretch | None = None
+    is_too_much: bool = False
 
 
 class Search:
@@ -56,19 +59,13 @@ class Search:
 
     def run(self, half: set[Unit], is_wrong: Callable[[set[Unit]], object]) -> set[Unit]:
         """`half` has failed a trial. The result has passed one, or is empty."""
-        stretches = [_Stretch([unit for unit in self._layout.units if unit in half and unit.is_suspect], 1)]
         rounds = 0
         while half and (rounds < _FEWEST_ROUNDS or self._may_spend(BUDGET)):
-            until, room = _MEASURING[bool(rounds)], _ROOM / 2 ** max(rounds - 1, 0)
-            if self._meter.aim() and rounds:
-                self._patiently(functools.partial(self._measure_again, stretches, until))
-            self._patiently(functools.partial(self._refine, stretches, room, until))
-            for stretch in self._to_keep(stretches, room):
-                detail = "The search ended before it was tried alone." * (len(stretch.units) > 1)
-                self._kept.update(dict.fromkeys(stretch.units, Why(Reason.ACCURACY, detail)))
-                stretches.remove(stretch)
-            half, rounds = half_units(self._layout, self._kept), rounds + 1
-            self._spent += 1
+            suspects = [unit for unit in self._layout.units if unit in half and unit.is_suspect]
+            doubts = dict.fromkeys(suspects, Why(Reason.ACCURACY, "The search ended before it was tried alone."))
+            self._patiently(functools.partial(self._clear, doubts, _ROOM ** (rounds + 1), _MEASURING[bool(rounds)]))
+            self._kept.update(doubts)
+            half, rounds, self._spent = half_units(self._layout, self._kept), rounds + 1, self._spent + 1
             if half and not self._patiently(functools.partial(is_wrong, half), is_needed=True):
                 return half
         self._kept.update(dict.fromkeys(half, Why(Reason.ACCURACY, "The search found no part that passes.")))
@@ -90,48 +87,42 @@ class Search:
             self.ending = "It reached --timeout."
         return not self.ending and (self._spent < trials or elapsed < FREE_SECONDS)
 
-    def _harm(self, units: Sequence[Unit]) -> float:
-        self._spent += 1 / (self._meter.runs_in_trial + 1)  # a trial also converts, writes and loads the model
-        return self._meter.harm(units)
-
-    def _measure_again(self, stretches: list[_Stretch], until: float) -> None:
-        for stretch in sorted(stretches, key=lambda each: -len(each.units)):
-            if self._may_spend(until):
-                stretch.harm = max(stretch.harm, self._harm(stretch.units))
-
-    def _refine(self, stretches: list[_Stretch], room: float, until: float) -> None:
-        while doubted := [each for each in self._to_keep(stretches, room) if len(each.units) > 1]:
-            whole = max(doubted, key=self._cost)
-            if self._cost(whole) < self._negligible or not self._may_spend(until):
+    def _clear(self, doubts: dict[Unit, Why], room: float, until: float) -> None:
+        """Take out of `doubts` the units that fit into the room together. All of them together are known not to."""
+        pending, cleared, runs = [_Stretch(list(doubts), is_too_much=True)], list[Unit](), 0
+        while pending and (runs < _FEWEST_RUNS or self._may_spend(until)):
+            pending.remove(stretch := max(pending, key=self._cost))
+            if self._cost(stretch) < self._negligible:
                 return
-            front, back = self._halves(whole.units)
-            first = self._harm(front)
-            # If one half is harmless the other is at fault, which needs no run until it is down to one node.
-            is_implied = first < min(whole.harm, room) / 8 and len(back) > 1
-            second = whole.harm if is_implied else self._harm(back)
-            at = stretches.index(whole)
-            stretches[at : at + 1] = [_Stretch(front, first), _Stretch(back, second)]
-
-    def _halves(self, units: list[Unit]) -> tuple[list[Unit], list[Unit]]:
-        """Attention and then the other layers are set apart first, so that none stays for a cheap neighbour's sake."""
-        for is_dear in (_is_attention, operator.attrgetter("is_heavy")):
-            if 0 < len(dear := [unit for unit in units if is_dear(unit)]) < len(units):
-                return dear, [unit for unit in units if not is_dear(unit)]
-        return units[: len(units) // 2], units[len(units) // 2 :]
-
-    def _to_keep(self, stretches: Sequence[_Stretch], room: float) -> list[_Stretch]:
-        """The others fit into the room. Together all have failed, so if they measure less, the room is less too."""
-        room *= min(1, sum(each.harm for each in stretches))
-        kept = []
-        for stretch in sorted(stretches, key=lambda each: each.harm / self._cost(each)):
-            if stretch.harm < room:
-                room -= stretch.harm
+            if not stretch.is_too_much:
+                runs += 1
+                self._spent += 1 / (self._meter.runs_in_trial + 1)  # a trial also converts, writes and loads the model
+                if self._meter.harm(cleared + stretch.units) < room:
+                    cleared += stretch.units
+                    for unit in stretch.units:
+                        del doubts[unit]
+                    if stretch.other_half:
+                        stretch.other_half.is_too_much = True
+                    continue
+            if len(stretch.units) > 1:
+                pending += _halves(stretch.units)
             else:
-                kept.append(stretch)
-        return kept
+                doubts.update(dict.fromkeys(stretch.units, Why(Reason.ACCURACY)))
 
     def _cost(self, stretch: _Stretch) -> float:
-        return sum(map(self._costs.__getitem__, stretch.units)) or _LIGHT
+        return sum(map(self._costs.__getitem__, stretch.units))
+
+
+def _halves(units: list[Unit]) -> list[_Stretch]:
+    """Attention and then the other layers are set apart first, so that none stays for a cheap neighbour's sake."""
+    front, back = units[: len(units) // 2], units[len(units) // 2 :]
+    for is_dear in (_is_attention, operator.attrgetter("is_heavy")):
+        if 0 < len(dear := [unit for unit in units if is_dear(unit)]) < len(units):
+            front, back = dear, [unit for unit in units if not is_dear(unit)]
+            break
+    first = _Stretch(front)
+    first.other_half = _Stretch(back, first)
+    return [first, first.other_half]
 
 
 def _is_attention(unit: Unit) -> bool:

@@ -91,10 +91,6 @@ class Fp16Bench:
     def runs_in_trial(self) -> int:
         return len(self._cases)
 
-    def aim(self) -> bool:
-        assert self.examiner is not None
-        return self.examiner.aim()
-
     def harm(self, half: Sequence[Unit]) -> float:
         assert self.examiner is not None
         hint = " (Ctrl-C settles for the best so far)" * (not self.examiner.measurements)

@@ -53,7 +53,6 @@ class Examiner:
         inner = {name for choice in choices if choice.is_ranking for name in choice.scores} - {*self._outputs}
         self._bounds |= {name: replace(self._bounds[name], ties=_TIES) for name in inner}
         self._worst: Case | None = None
-        self._aimed_at: Case | None = None
         self._board: tuple[Switchboard, Opening, Runnable] | None = None
         self.count = self.measurements = 0
         self.error = 0.0  # these two are of the last trial that passed
@@ -85,10 +84,6 @@ class Examiner:
         self.error, self.outputs = max(each.error for each in verdicts), [tally.result() for tally in tallies.values()]
         return None
 
-    def aim(self) -> bool:
-        before, self._aimed_at = self._aimed_at, self._worst
-        return before is not self._worst
-
     def harm(self, units: Sequence[Unit], suspects: Sequence[Unit]) -> float:
         """One run of a model that stays loaded, with `units` in FP16. Those are always among the same `suspects`."""
         if self._board is None:
@@ -96,9 +91,9 @@ class Examiner:
             opening = open_at(board.model, self._choices)
             self._board = board, opening, self._files.enter_context(self._trials.runnable(board.model))
         board, opening, runnable = self._board
-        assert self._aimed_at is not None
+        assert self._worst is not None
         self.measurements += 1
-        case = Case(self._aimed_at.feed | board.settings(units), self._aimed_at.wanted)
+        case = Case(self._worst.feed | board.settings(units), self._worst.wanted)
         return _severity(self._verdict(runnable, opening, case, is_optional=True)[0]) ** 2
 
     def _run(self, model: Runnable, opening: Opening, case: Case) -> dict[str, Any]:
