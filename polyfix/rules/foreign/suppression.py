@@ -233,8 +233,10 @@ def mmdeploy_nms_by_loop(
 
 
 @rule("mmcv::NonMaxSuppression", cures=missing_operator)
-def adopt_nms(op: Site, boxes: Tensor, scores: Tensor, *, iou_threshold: float, offset: int = 0) -> Tensor:
+def adopt_nms(op: Site, boxes: Tensor, scores: Tensor, *, iou_threshold: float | None, offset: int = 0) -> Tensor:
     """mmcv's NonMaxSuppression is the standard one for one image and one class. `offset` lengthens each side."""
+    op.require((boxes.rank, scores.rank) == (2, 1), "its boxes are not [N, 4], or its scores not [N]")
+    op.require(iou_threshold is not None, "it lacks `iou_threshold`")
     low = cut(op, boxes, 0, 2, 1)
     corners = op.Concat(low, op.Max(cut(op, boxes, 2, 4, 1) + offset, low), axis=1)
     inputs = unsqueeze(op, corners, before=1), unsqueeze(op, scores, before=2), [boxes.shape[0]], [iou_threshold]

@@ -124,6 +124,15 @@ def test_the_nms_of_mmcv(offset):
 
 
 @pytest.mark.parametrize(
+    ("shapes", "settings", "reason"),
+    [(([1, 5, 4], [1, 1, 5]), {"iou_threshold": 0.5}, "are not [N, 4]"), (([5, 4], [5]), {}, "lacks `iou_threshold`")],
+)
+def test_another_form_of_the_nms_of_mmcv_is_left(shapes, settings, reason):
+    inputs = [Static(np.ones(shape, "float32")) for shape in shapes]
+    assert reason in declined(one_node("mmcv::NonMaxSuppression", inputs, **settings)[0])
+
+
+@pytest.mark.parametrize(
     ("target", "settings", "stays"),
     [
         ("trt10.3", {}, True),
