@@ -25,15 +25,13 @@ class _Spilled(mmap.mmap):
 
 def spilled(parts: Iterable[Any]) -> mmap.mmap:
     """The parts' bytes, one after another, in a file that goes with the result."""
-    with tempfile.TemporaryFile() as file:
-        for part in parts:
-            try:
-                file.write(part)
-                file.flush()
-            except OSError as error:
-                folder = tempfile.gettempdir()
-                raise PolyfixError(f"Cannot keep the data of a run in '{folder}': {error.strerror}.") from None
-        return _Spilled(file.fileno(), 0)
+    try:
+        with tempfile.TemporaryFile() as file:
+            file.writelines(parts)
+            file.flush()
+            return _Spilled(file.fileno(), 0)
+    except OSError as error:
+        raise PolyfixError(f"Cannot keep the data of a run in '{tempfile.gettempdir()}': {error.strerror}.") from None
 
 
 def release(data: Any) -> None:

@@ -1,12 +1,14 @@
 """Runs whose data is too large to keep in memory, and the compiler's head start."""
 
 import sys
+import tempfile
 
 import numpy as np
 import pytest
 from command import saved, shell
 
 from polyfix import spill
+from polyfix.errors import PolyfixError
 from polyfix.progress import Progress
 from polyfix.verify.child import CPU_WORKER, Child
 from polyfix.verify.sameness import difference
@@ -56,3 +58,9 @@ def test_a_call_that_was_begun_answers_only_the_same_call():
         child.ahead("sqrt", 4)
         child.ahead("sqrt", 9)
         assert [child.call("sqrt", 4), child.call("sqrt", 16), child.call("sqrt", 9)] == [2, 4, 3]
+
+
+def test_a_reply_that_finds_no_file_is_an_error_and_no_hang(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "gone"))
+    with Child("numpy", 60, Progress()) as child, pytest.raises(PolyfixError, match="Cannot keep the data"):
+        child.call("zeros", spill.LARGE_BYTES, "int8")
