@@ -128,6 +128,9 @@ def _caches_at(source: ir.Value, facts: Facts) -> Iterator[Cache]:
     past, values = facts[source], [source]
     for value in values if past.shape is not None and len(past.shape) > 2 else ():
         present = facts[value]
+        if value.is_graph_output() and (node := value.producer()) and graphs.operator(node) == "Attention":
+            yield Cache(source.name or "", value.name or "", 2)  # no shape is inferred there while the cache is dynamic
+            return
         if value.is_graph_output() and present.shape is not None and present.rank == past.rank:
             grown = [axis for axis, pair in enumerate(zip(past.dims, present.dims, strict=True)) if _grows(*pair)]
             if len(grown) == 1:

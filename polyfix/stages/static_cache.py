@@ -56,6 +56,11 @@ class StaticCacheJob(Job):
             static = self._recipe(input_shapes=decoder.shapes).start()
             sampler = Sampler(static.work)
             added = self._slide(static.work, decoder)
+            if not (decoder.mask or added[0] or options.verify):
+                raise PolyfixError(
+                    "--static-cache finds no place for a mask, so only a comparison can tell whether the empty slots "
+                    "count. Leave out --no-verify, or export the model with the input attention_mask."
+                )
             draft = self._cleanup.enter_context(Draft(static.work.model, original.scratch / "static.onnx"))
 
             stepper, given = Stepper(decoder, sampler, added), self._given(dynamic)

@@ -137,3 +137,21 @@ def test_it_goes_with_split_and_the_simulator(tmp_path):
     done = sanitize(tmp_path / "in.onnx", tmp_path / "m.onnx", "--target", "qnn-htp", "--static-cache", 8, "--split")
     assert done.status == 0 and "Behind the simulator, the relative error" in done.text
     assert [node.op_type for node in onnx.load(tmp_path / "m.cpu.onnx").graph.node] == ["Acos"]
+
+
+ATTENTION = """<ir_version: 11, opset_import: ["": 23]>
+    main (float[1,1,1,4] x, float[1,1,P,4] past_k, float[1,1,P,4] past_v, bool[1,T] mask)
+    => (float[1,1,1,4] y, float[1,1,T,4] k, float[1,1,T,4] v) { y, k, v = Attention(x, x, x, mask, past_k, past_v) }"""
+
+
+def test_the_caches_of_a_standard_attention_keep_their_shape():
+    result = fix(ATTENTION, target="trt11.2")
+    assert result.report.ok and result.report.checks[0].detail.startswith("Equal to the original")
+    ports = [*result.model.graph.input[1:3], *result.model.graph.output[1:]]
+    assert {tuple(dim.dim_value for dim in port.type.tensor_type.shape.dim) for port in ports} == {(1, 1, 7, 4)}
+
+
+def test_empty_slots_that_nothing_hides_are_not_taken_on_trust():
+    text = changed(("hidden = MatMul(weights, keys)", "hidden = ReduceMean<axes=[1]>(keys)"), ("Softmax", "Relu"))
+    with pytest.raises(polyfix.PolyfixError, match="no place for a mask"):
+        fix(text, verify=False)
