@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from polyfix.files import Draft, check_writable, load_model
 from polyfix.files.inputs import Feed
 from polyfix.files.save import data_files
 from polyfix.ir import graphs
-from polyfix.options import Options
+from polyfix.options import Data, Options
 from polyfix.passes.fixed_outputs import MAX_FIXED_ROWS
 from polyfix.passes.fp16.ports import named_ports
 from polyfix.process import orderly_exit, paused_collector
@@ -43,6 +44,21 @@ _SIDE_BY_SIDE_BYTES = 2**29
 _LARGE_WEIGHTS = 2**25
 
 
+def context_path(output: Path) -> Path:
+    return output.with_name(f"{output.stem}_ctx.onnx")  # as ONNX Runtime names it
+
+
+class _Repeatable:
+    """Gives an iterator's items to each loop over it, and reads them only when the first one asks."""
+
+    def __init__(self, items: Iterator[Data]) -> None:
+        self._items = items
+
+    def __iter__(self) -> Iterator[Data]:
+        self._items, copy = itertools.tee(self._items)
+        return copy
+
+
 class Job:
     def __init__(
         self, source: Path | onnx.ModelProto, options: Options, progress: Progress, *, pictures: bool = False
@@ -67,6 +83,7 @@ class Job:
         self.verdict: Verdict | None = None  # the compiler's
         self.consequences: set[str] = set()  # nodes that are refused only because of another blocker
         self.last_check: Callable[[Workspace, Path], None] | None = None  # gets the fixed model before it is published
+        self.companions: list[Draft] = []  # published together with the fixed model
         self._progress, self._cleanup, self._is_inner = progress, contextlib.ExitStack(), False
 
     def inner(self, kind: type[Job], source: Path | onnx.ModelProto, options: Options) -> Job:
@@ -78,6 +95,8 @@ class Job:
     def run(self, output: Path) -> Report:
         """Write the fixed model, also if blockers are left. On an error, `output` stays as it was."""
         check_writable(output)
+        if isinstance(data := self.recipe.options.data, Iterator):  # starting over reads it again
+            self.recipe = replace(self.recipe, options=replace(self.recipe.options, data=_Repeatable(data)))
         try:
             return self._run(output)
         except NoisyError as error:
@@ -136,7 +155,7 @@ class Job:
             if self.recipe.options.save_context:
                 self._save_context(rewriter.work, draft)
 
-            draft.publish()
+            draft.publish(*self.companions)
             for older in draft.other_data_files():
                 self._progress.step(f"Kept '{older}', which '{output}' does not read. Delete it if no other model does")
         return report
@@ -159,7 +178,7 @@ class Job:
         return model, bool(weights)
 
     def _save_context(self, work: Workspace, draft: Draft) -> None:
-        destination = draft.destination.with_name(f"{draft.destination.stem}_ctx.onnx")  # as ONNX Runtime names it
+        destination = context_path(draft.destination)
         if destination.resolve() == Path(self.report.model).resolve():
             raise PolyfixError(f"Cannot save the compiled context '{destination}': that is the model's file.")
         if not self.report.ok:

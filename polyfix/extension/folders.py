@@ -22,7 +22,7 @@ from polyfix.errors import PolyfixError, brief
 from polyfix.extension.arguments import FixArgs, load_scripts
 from polyfix.extension.outputs import EXIT_STATUSES, REPRODUCER_SUFFIX, ModelTool, OutputArgs
 from polyfix.files.inputs import files_named
-from polyfix.job import Job
+from polyfix.job import Job, context_path
 from polyfix.options import Options
 from polyfix.progress import Progress
 from polyfix.report import Report
@@ -30,6 +30,7 @@ from polyfix.report.saving import ReportFiles
 from polyfix.report.terminal import table
 from polyfix.report.wording import status
 from polyfix.stages import kind_of_job
+from polyfix.stages.split import tail_path
 from polyfix.verify.comparison import VerificationError
 
 
@@ -65,6 +66,7 @@ def run(tool: ModelTool, folder: Path, destination: Path, suffix: str, handle: C
     if destination.exists() and not destination.is_dir():
         raise PolyfixError(f"'{folder}' is a folder, so '{destination}' must be one too.")
     names = _models(folder, None if suffix == REPRODUCER_SUFFIX else destination)
+    _check_second_files(names, options)
     files = ReportFiles(outputs.reports, files_named(options.data))
     G_LOGGER.info(f"Target: {target}" + " (by default; --target chooses another)" * (not options.target))
     tasks = [
@@ -108,6 +110,21 @@ def _models(folder: Path, output: Path | None) -> list[Path]:
     if not names:
         raise PolyfixError(f"The folder '{folder}' holds no .onnx file.")
     return names
+
+
+def _check_second_files(names: Sequence[Path], options: Options) -> None:
+    """A model that is named as another's second file would be overwritten, or is one and must not be rewritten."""
+    taken = set(names)
+    for name in names:
+        for flag, is_given, second in (
+            ("--split", options.split, tail_path(name)),
+            ("--save-context", options.save_context, context_path(name)),
+        ):
+            if is_given and second in taken:
+                raise PolyfixError(
+                    f"{flag} names a file '{second}' after '{name}', and the folder holds a model of that name. "
+                    "Move that one away, or give the models one by one."
+                )
 
 
 def _isolated(handle: Callable[[Task], Report], task: Task, scripts: Sequence[str]) -> Report:

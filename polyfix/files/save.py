@@ -194,15 +194,22 @@ class Draft:
         beside = (path for path in self.destination.parent.iterdir() if pattern.fullmatch(path.name))
         return sorted(path for path in beside if path != self.data_path and path.is_file())
 
-    def publish(self) -> None:
+    def publish(self, *companions: Draft) -> None:
+        """All are on disk before any is renamed, and this one, which may replace the user's model, comes last."""
+        for draft in (*companions, self):
+            draft._flush()
+        for draft in (*companions, self):
+            with draft._writing():
+                draft._is_publishing = True
+                os.replace(draft.path, draft.destination)
+
+    def _flush(self) -> None:
         with self._writing():
             for path in filter(None, (self.path, self.data_path if self._owns_data else None)):
                 with path.open("r+b") as file:
                     os.fsync(file.fileno())
             if self.destination.exists():
                 shutil.copymode(self.destination, self.path)
-            self._is_publishing = True
-            os.replace(self.path, self.destination)
 
 
 def _notes(tensor: ir.TensorProtocol) -> dict:

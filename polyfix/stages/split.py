@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from polyfix.authoring import Grade, Workspace
 from polyfix.errors import PolyfixError
-from polyfix.files import Draft, check_writable
+from polyfix.files import Draft, check_writable, load_model
 from polyfix.files.inputs import files_named
 from polyfix.files.save import data_files
 from polyfix.forms.dialect import Dialect
@@ -68,12 +68,27 @@ class SplitJob(Job):
                     partition = more.partition
 
     def _choose_tail_path(self, output: Path, model: ir.Model) -> Path:
-        path = output.with_name(f"{output.stem if output.suffix.lower() == '.onnx' else output.name}.cpu.onnx")
+        path = tail_path(output)
         spare = [*data_files(model), *files_named(self.recipe.options.data), Path(self.report.model)]
         if any(path.resolve() == each.resolve() for each in spare):
             raise PolyfixError(f"Cannot write the CPU's part to '{path}': that is the model's file, or its data.")
         check_writable(path, "CPU's part")
         return path
+
+    def _spare_own_tail(self, output: Path) -> None:
+        """A model that is split in place may be a head already, whose tail then exists nowhere else."""
+        if output.resolve() != Path(self.report.model).resolve():
+            return
+        try:
+            tail = load_model(self._tail_path).graph
+        except PolyfixError:
+            return
+        own = {value.name for value in self._tidied.work.model.graph.outputs}
+        if own & {value.name for value in tail.inputs} and not own >= {value.name for value in tail.outputs}:
+            raise PolyfixError(
+                f"Cannot write the CPU's part to '{self._tail_path}': that holds the rest of this model, from an "
+                "earlier --split. Give another output, or start from the whole model."
+            )
 
     def _settled(self, partition: Partition) -> Partition:
         """Moves to the tail whatever a trial of the rules leaves refused. Dynamic inputs are for the user to settle."""
@@ -108,22 +123,23 @@ class SplitJob(Job):
             self._progress.step(f"Not split, since none of the network comes before {_described(partition.refused[0])}")
         with contextlib.ExitStack() as files:
             if is_split:
+                self._spare_own_tail(output)
                 head = files.enter_context(Draft(model := partition.head_model(), self._original.scratch / "head.onnx"))
                 job = self.inner(Job, head.path, self._options_for(model))
             else:
                 job = self.inner(Job, self.recipe.source, self._whole_options())
-            tails: list[Draft] = []
 
             def last_check(work: Workspace, path: Path) -> None:
                 self._move_refused(job, partition)
                 if is_split:
                     tail = _tail_for(partition, work)
-                    tails.append(files.enter_context(Draft(tail, self._tail_path)))
-                    chain = Chain(self._original, self._tidied.work.facts, Part(tail, tails[0].path))
+                    job.companions.append(draft := files.enter_context(Draft(tail, self._tail_path)))
+                    chain = Chain(self._original, self._tidied.work.facts, Part(tail, draft.path))
                     runs = zip(job.feeds, job.verdict.runs if job.verdict else (), strict=False)
                     simulated = [(feed, outputs) for feed, (_, outputs) in runs]
                     chain.check(Part(work.model, path), Part(model, head.path), simulated, report)
                     self._original.runtime.stop()
+                    self._record(partition, draft)
 
             job.last_check = last_check
             files.callback(self._original.runtime.stop)
@@ -134,9 +150,6 @@ class SplitJob(Job):
                 if job.verdict and job.verdict.miscomputed:
                     self._move_refused(job, partition, keep_layers=True)
                 raise
-            for tail in tails:
-                self._record(partition, tail)
-                tail.publish()
         if not partition.tail and report.ok:
             left = f" '{self._tail_path}' is from an earlier run." * self._tail_path.exists()
             self._progress.step(f"Not split, since the {self.target} runs all of it.{left}")
@@ -173,6 +186,10 @@ class SplitJob(Job):
         report.cpu_model = str(self._tail_path)
         report.nodes_after += len(ports)
         report.bytes_after += tail.size
+
+
+def tail_path(output: Path) -> Path:
+    return output.with_name(f"{output.stem if output.suffix.lower() == '.onnx' else output.name}.cpu.onnx")
 
 
 def _described(node: ir.Node) -> str:

@@ -79,3 +79,11 @@ def test_bad_input_fails_once(folder, output, flag, said, models, tmp_path):
     (tmp_path / "empty").mkdir()
     done = sanitize(tmp_path / folder, tmp_path / output, flag)
     assert (done.status, done.text.count(said), (tmp_path / "out").exists()) == (1, 1, False)
+
+
+@pytest.mark.parametrize(("flag", "name"), [("--split", "good.cpu.onnx"), ("--save-context", "good_ctx.onnx")])
+def test_a_second_file_takes_no_other_models_place(flag, name, models):
+    before = saved(MISH, models / "deep" / name).read_bytes()
+    done = sanitize(models, models, "--target=qnn-htp", flag)
+    assert done.status == 1 and name in done.text and flag in done.text
+    assert (models / "deep" / name).read_bytes() == before

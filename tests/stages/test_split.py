@@ -1,6 +1,7 @@
 """`--split`: the two files, run one after the other, against the original."""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -145,3 +146,28 @@ def test_bad_requests_are_named(tmp_path):
         split(BOXES, tmp_path, fixed_outputs=10)
     with pytest.raises(polyfix.PolyfixError, match="needs `output`"):
         polyfix.fix(model, target="qnn-htp", split=True)
+
+
+@pytest.mark.parametrize("failing", [1, 2])
+def test_the_model_stays_unless_both_parts_are_on_disk(tmp_path, monkeypatch, failing):
+    onnx.save(BOXES, tmp_path / "m.onnx")
+    calls = []
+
+    def fsync(descriptor):
+        calls.append(descriptor)
+        if len(calls) == failing:
+            raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises(polyfix.PolyfixError, match="No space"):
+        split(tmp_path / "m.onnx", tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["m.onnx"] and onnx.load(tmp_path / "m.onnx") == BOXES
+
+
+def test_a_second_split_in_place_keeps_the_first_tail(tmp_path):
+    text = f"""(float[1,4] x) => (int64[2,N] at) <{WEIGHTS}, float low = {{2}}, float high = {{1}}>
+        {{ m = MatMul(x, w)  y = Clip(m, low, high)  at = NonZero(y) }}"""
+    assert split(text, tmp_path).ok
+    with pytest.raises(polyfix.PolyfixError, match="from an earlier --split"):
+        split(tmp_path / "m.onnx", tmp_path, check="parse")  # the compiler refuses the Clip too
+    assert chain(tmp_path, {"x": np.ones((1, 4), np.float32)})["at"].shape == (2, 4)

@@ -98,7 +98,7 @@ def at_ties():
 
 
 def fixed(model, feed):
-    result = polyfix.fix(model, target="trt-rtx", check="none", data=feed)
+    result = polyfix.fix(model, target="trt-rtx", check="none", data=iter([feed]))  # it can be read only once
     (detail,) = (check.detail for check in result.report.checks if check.name == "outputs")
     return result, detail, np.array_equal(runner(model)(feed), runner(result.model)(feed))
 
