@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from polyfix.authoring import Builder, Change, Grade, Tensor, Workspace, model_pass
 from polyfix.errors import PolyfixError
-from polyfix.facts import Fact, symbolic
+from polyfix.facts import Dim, Fact, Sym, symbolic
 from polyfix.facts.data_sizes import DataSizes
 from polyfix.facts.fact import declare
 from polyfix.rules.support.blocks import INT32, cut, zero_padded
@@ -33,6 +33,11 @@ def fix_output_sizes(work: Workspace, *, tidy: Callable[[ir.Model], None]) -> It
         if shape is None and not (value.shape is not None and value.shape.is_static()):
             raise PolyfixError(f"--fixed-outputs cannot tell the size of '{name}', which is no tensor of a known rank.")
         if shape and (axes := [axis for axis, dim in enumerate(shape) if sizes.follows_data(dim)]):
+            if doubtful := [axis for axis in axes if _may_cancel(shape[axis], sizes)]:
+                raise PolyfixError(
+                    f"--fixed-outputs cannot tell whether axis {doubtful[0]} of '{name}' follows the data: it is the "
+                    "quotient of two sizes that do, as in `x[mask].view(mask.sum(), -1)`. Spell it out at export."
+                )
             if work.value_names.claim(count := f"{name}_count") != count:
                 raise PolyfixError(f"--fixed-outputs needs the name '{count}', which the model uses already.")
             work.facts[value] = Fact(value.dtype, [d if isinstance(d, int) else symbolic.unknown_dim() for d in shape])
@@ -40,6 +45,14 @@ def fix_output_sizes(work: Workspace, *, tidy: Callable[[ir.Model], None]) -> It
             yield Change(
                 name, f"has {rows:,} rows on axis {' and '.join(map(str, axes))}; '{count}' counts them", "output"
             )
+
+
+def _may_cancel(dim: Dim, sizes: DataSizes) -> bool:
+    """Whether it divides one size from the data by another. It may then be a row's width, which must not be cut."""
+    return any(
+        (atom.op == "div" and all(map(sizes.follows_data, atom.args))) or any(_may_cancel(x, sizes) for x in atom.args)
+        for atom in (set(dim.atoms()) if isinstance(dim, Sym) else ())
+    )
 
 
 def _pad(work: Workspace, value: ir.Value, axes: Sequence[int], rows: int, count_name: str) -> None:

@@ -71,6 +71,19 @@ def test_an_axis_that_follows_the_input_shape_stays_dynamic():
     assert [each.shape for each in found] == [(3, 17), (4, 10), (1,)]
 
 
+@pytest.mark.parametrize("length", ["Shape<end=1>(rows)", "ReduceSum(marks)"])
+def test_the_width_of_a_row_is_never_cut(length):
+    model = parse(f"""(bool[9] m, float[9,2,20] x) => (float[?,?] y) <int64[1] rest = {{-1}}> {{
+        rows = Compress<axis=0>(x, m) marks = Cast<to=7>(m) n = {length}
+        shape = Concat<axis=0>(n, rest) y = Reshape(rows, shape) }}""")
+    if "marks" in length:
+        with pytest.raises(PolyfixError, match="cannot tell whether axis 1 of 'y' follows the data"):
+            rewrite(model, "trt10.3", fixed_outputs=5)
+    else:
+        run = runner(rewrite(model, "trt10.3", fixed_outputs=5).model)
+        assert run({"m": np.ones(9, bool), "x": np.ones((9, 2, 20), np.float32)})[0].shape == (5, 40)
+
+
 def test_the_outputs_are_verified_and_the_change_is_reported():
     report = polyfix.fix(detector(), target="trt-rtx", fixed_outputs=30, check="none", data=heads()).report
     assert [check.outcome.value for check in report.checks if check.name == "outputs"] == ["passed"]
