@@ -218,8 +218,8 @@ class Job:
         try:
             compare_outputs(rewriter, draft.path, original, report)
         except VerificationError:  # a replay, which names the rule at fault, never comes as far as these fixes
-            rules = " ".join(dict.fromkeys(fix.rule for fix in report.fixes[before:] if not fix.tidying))
-            message = f"The accurate forms changed the outputs (--disable {rules}): {report.checks[-1].detail}."
+            rules = " ".join(dict.fromkeys(f"--disable {fix.rule}" for fix in report.fixes[before:] if not fix.tidying))
+            message = f"The accurate forms changed the outputs ({rules}): {report.checks[-1].detail}."
             raise VerificationError(f"{message}\nNothing was written.", report) from None
         finally:
             again = {check.name: check for check in report.checks}
