@@ -1,8 +1,9 @@
-"""The base of enumerations whose members are printed and stored as their text."""
+"""Text that stands for something: the members of an enumeration, and names with wildcards."""
 
 from __future__ import annotations
 
 import enum
+import fnmatch
 
 
 class Word(str, enum.Enum):
@@ -10,3 +11,8 @@ class Word(str, enum.Enum):
 
     def __str__(self) -> str:
         return self.value
+
+
+def fits(name: str, pattern: str) -> bool:
+    """With the wildcards `*` and `?`. Brackets are common in the names of tensors, and stand for themselves."""
+    return fnmatch.fnmatchcase(name, pattern.replace("[", "[[]"))

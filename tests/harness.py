@@ -26,7 +26,7 @@ from polyfix.targets.qnn.accuracy import MAX_ERROR
 from polyfix.targets.qnn.check import HTP_WORKER, as_half
 from polyfix.targets.tensorrt.engine import describe
 from polyfix.targets.tensorrt.libraries import TENSORRT_WORKER
-from polyfix.targets.tensorrt.plugins import Registry
+from polyfix.targets.tensorrt.plugins import Plugin, Registry
 from polyfix.verify import checker, compiler
 from polyfix.verify.child import Child, ChildCrash, ChildError
 from polyfix.verify.runs import Runnable
@@ -80,6 +80,11 @@ def own_definition(function, **fields):
         return {"text": text, **fields}
 
     return near_miss
+
+
+def with_plugin(name):
+    """Another near miss of such a rule: a plugin of the operator's name is loaded."""
+    return lambda case: {"options": {**case.options, "loaded": [Plugin(name)]}}
 
 
 def parse(text, opset=18):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -10,6 +11,8 @@ from typing import Any
 
 from polygraphy.logger import G_LOGGER
 from polygraphy.tools.args.base import BaseArgs
+
+from polyfix.words import fits
 
 _ENDS = {"min": "least", "opt": "usual", "max": "greatest"}
 # x:[1,3,224] or x:1x3x224, up to a comma or the end. A name may hold colons, and trtexec lets it be quoted.
@@ -81,6 +84,10 @@ def _profiles(args: argparse.Namespace) -> list[dict[str, list[Any]]]:
         for name, shape in _shapes([*getattr(args, f"trt_{end}_shapes"), *getattr(args, f"{end}Shapes")]):
             profiles[mentions[name]].setdefault(name, {})[end] = shape
             mentions[name] += 1
+    for each in profiles.values():  # an input that one flag names takes its other shapes from a pattern
+        for name, pattern in itertools.permutations(each, 2):
+            if fits(name, pattern):
+                each[name] = each[pattern] | each[name]
     trtexec_ends = [end for end in _ENDS if getattr(args, f"{end}Shapes")]
     return [{name: _three(name, ends, trtexec_ends) for name, ends in each.items()} for each in profiles.values()]
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -12,6 +11,7 @@ import onnx_ir as ir
 from polyfix.errors import PolyfixError
 from polyfix.ir import graphs, profile
 from polyfix.options import Options
+from polyfix.words import fits
 
 Setting = TypeVar("Setting")
 Sizes = tuple[int, ...]  # one for a static dimension; else its min, opt and max
@@ -26,9 +26,7 @@ def spelled_out(options: Options, graph: ir.Graph) -> Options:
         """An input's own name goes before a pattern. One that matches nothing stays, to be reported."""
         found: dict[str, Setting] = {}
         for pattern in sorted(by_input, key=known.__contains__):
-            names = (
-                [] if pattern in known else [n for n in inputs if fnmatch.fnmatchcase(n, pattern.replace("[", "[[]"))]
-            )
+            names = [] if pattern in known else [n for n in inputs if fits(n, pattern)]
             found |= dict.fromkeys(names or [pattern], by_input[pattern])
         return found
 

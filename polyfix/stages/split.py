@@ -47,6 +47,8 @@ class SplitJob(Job):
             raise PolyfixError(
                 "--split leaves the sizes that follow the data to the CPU, so it takes no --fixed-outputs."
             )
+        if self.recipe.options.fp16_io:
+            raise PolyfixError("--split hands FLOAT tensors from the HTP to the CPU, so it takes no --fp16-io.")
         check_writable(output)
         with orderly_exit(), self._cleanup, contextlib.ExitStack() as first, paused_collector():
             model, _ = self._load(output)

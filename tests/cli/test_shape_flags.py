@@ -41,6 +41,7 @@ def shapes(values):
         shlex.join(WHOLE),
         """--minShapes "'x:0':1X2X4, mask:1X2," --optShapes=mask:2x8,x:0:2x8x4 --maxShapes=x*:4x16x4,mask:4x16
            --minShapes=x*:1x2x4 --optShapes=x*:2x8x4 --maxShapes=x:0:4x16x4""",
+        "--minShapes=*:1x2,x:0:1x2x4 --optShapes=*:2x8,x:0:2x8x4 --maxShapes=*:9x9,x:0:4x16x4,mask:4x16",
         "--dim B=1:2:4 --dim T=2:8:16",
         "--dim 'B = 1:2:4, T=2:8:16'",
         """--trt-min-shapes x:0:[1,2,4] --trt-opt-shapes x:0:[2,8,4] --trt-max-shapes x:0:[4,16,4]

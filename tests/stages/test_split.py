@@ -144,6 +144,8 @@ def test_bad_requests_are_named(tmp_path):
         assert done.status == 1 and message in done.text
     with pytest.raises(polyfix.PolyfixError, match="no --fixed-outputs"):
         split(BOXES, tmp_path, fixed_outputs=10)
+    with pytest.raises(polyfix.PolyfixError, match="no --fp16-io"):
+        split(BOXES, tmp_path, fp16_io=True)
     with pytest.raises(polyfix.PolyfixError, match="needs `output`"):
         polyfix.fix(model, target="qnn-htp", split=True)
 

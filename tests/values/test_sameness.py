@@ -142,7 +142,7 @@ def test_a_departure_does_not_excuse_a_faulty_rule(faults):
 )
 def test_a_rule_that_differs_on_nan_is_not_called_exact(name, text):
     made = next(each for each in fix(text, target="trt8.6", verify=False).report.fixes if each.rule == name)
-    assert (made.grade, made.detail.endswith("Assumes finite values.")) == (Grade.ASSUMPTION, True)
+    assert (made.grade, "Assumes finite values." in made.detail) == (Grade.ASSUMPTION, True)
 
 
 def test_an_output_of_8_bit_floats_is_compared_by_value():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -205,7 +206,7 @@ class CompareOutputs(_ModelComparator):
             G_LOGGER.warning(printable(f"Could not look for an overflow inside the model. {error}"))
             return {}
         return {
-            name: replace(found, causes=(cause, *(other for other in found.causes if "overflow" not in other)))
+            name: replace(found, causes=(cause, *(c for c in found.causes if not re.search("overflow|^more than", c))))
             for name, found in failed.items()
             if (cause := first_overflow(self._tested, tensors, self._tested.upstream(name)))
         }

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import fnmatch
-
 import onnx_ir as ir
 
 from polyfix.errors import PolyfixError
 from polyfix.ir import graphs
 from polyfix.options import Options
+from polyfix.words import fits
 
 _FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.FLOAT16)
 _SHOWN = 8
@@ -22,9 +21,7 @@ def named_ports(model: ir.Model, options: Options) -> list[ir.Value]:
         return list(floats.values()) if given else []
     chosen: set[str] = set()
     for pattern in [given] if isinstance(given, str) else given:
-        if not (
-            names := [n for n in floats if n == pattern or (pattern not in floats and fnmatch.fnmatchcase(n, pattern))]
-        ):
+        if not (names := [n for n in floats if n == pattern or (pattern not in floats and fits(n, pattern))]):
             listed = ", ".join(map(repr, list(floats)[:_SHOWN])) + ", ..." * (len(floats) > _SHOWN)
             raise PolyfixError(
                 f"--fp16-io {pattern!r} fits no input or output of floats. The model has {listed or 'none'}."

@@ -261,8 +261,8 @@ _ENTRIES = [
     refuses(
         sizes.size_from_data,
         name="computed-shape",
-        advice="Pad the outputs (--fixed-outputs), make the size a constant (--freeze-input), "
-        "or leave this part to the CPU (--split).",
+        advice="Make the size a constant (--freeze-input), or leave this part to the CPU (--split). "
+        "If a selection such as NonZero or NMS sets it, outside any If or Loop, --fixed-outputs can pad it.",
     ),
     # Elementwise and random operators
     refuses(

@@ -2,7 +2,7 @@ import harness
 import numpy as np
 import pytest
 from dice import TARGETS, Dice, Static, check_unbounded, drawn, with_weights
-from harness import Case, own_definition, rule_tests
+from harness import Case, rule_tests
 
 SMALL = {"builds": ("top",), "scopes": ("top", "loop", "function")}
 
@@ -12,7 +12,7 @@ CASES = [
         """(float[B,S,2] x, int32[B,S] mask) => (float[B,S,2] y)
         <float[2,6] w = {1,2,-1,0,3,1,0,-2,1,1,-1,2}, float[6] b = {0,1,0,-1,2,0}>
         { y = com.microsoft.Attention<num_heads=2, unidirectional=1>(x, w, b, mask) }""",
-        own_definition("Attention <num_heads, unidirectional> (x, w, b, mask) => (y) { y = Neg(x) }"),
+        lambda case: case.text.replace("unidirectional=1", "unidirectional=1, past_present_share_buffer=1"),
         **SMALL,
     ),
     Case(

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from dice import TARGETS, Dice, Static, check_unbounded, declined, drawn, with_weights
-from harness import Case, own_definition, rule_tests
+from harness import Case, rule_tests, with_plugin
 
 SMALL = {"builds": ("top",), "scopes": ("top", "loop", "function")}
 
@@ -17,9 +17,7 @@ CASES = [
             last = Sub(count, one)
             y, k, v = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1>(qkv, "", "", "", "", last, total)
         }""",
-        own_definition("""GroupQueryAttention <num_heads, kv_num_heads> (qkv, a, b, c, d, last, total) => (y, k, v) {
-            wide = Constant<value_ints=[16,8,8]>() at = Constant<value_ints=[1]>()
-            y, p, q = Split<axis=2>(qkv, wide) k = Unsqueeze(p, at) v = Unsqueeze(q, at) }"""),
+        with_plugin("GroupQueryAttention"),
         options={"value_ranges": {"": (1, 3)}},
         **SMALL,
     ),

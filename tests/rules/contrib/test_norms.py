@@ -1,6 +1,6 @@
 import numpy as np
 from dice import TARGETS, Static, check_unbounded, drawn, with_weights
-from harness import own_definition, rule_tests
+from harness import own_definition, rule_tests, with_plugin
 from models.contrib import VECTORS, case
 
 CASES = [
@@ -27,8 +27,7 @@ CASES = [
         'y, lengths = com.microsoft.EmbedLayerNormalization(ids, "", w, p, "", g, b, mask)',
         f"{VECTORS}, float[2,4] w = {{1,2,3,5,0,-1,4,2}}, float[2,4] p = {{0,1,0,2,3,1,0,-2}}",
         "(int32[B,2] ids, int32[B,2] mask) => (float[B,2,4] y, int32[B] lengths)",
-        own_definition("""EmbedLayerNormalization (ids, s, w, p, t, g, b, mask) => (y, n)
-            { y = Gather(w, ids) r = Constant<value_ints=[1]>() n = ReduceSum<keepdims=0>(mask, r) }"""),
+        with_plugin("EmbedLayerNormalization"),
         options={"value_ranges": {"": (0, 1)}},
     ),
 ]
