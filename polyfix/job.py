@@ -29,6 +29,7 @@ from polyfix.rewrite.rewriter import Rewriter
 from polyfix.rewrite.selection import Selection
 from polyfix.rules.quantized.zero_points import FOLD
 from polyfix.targets.catalog import choose_target
+from polyfix.targets.target import Target
 from polyfix.verify import checker
 from polyfix.verify.comparison import NoisyError, VerificationError, compare_outputs
 from polyfix.verify.compiler import Verdict
@@ -63,20 +64,7 @@ class Job:
     def __init__(
         self, source: Path | onnx.ModelProto, options: Options, progress: Progress, *, pictures: bool = False
     ) -> None:
-        if options.check not in ("none", "parse", "build"):
-            raise PolyfixError(f"Unknown check '{options.check}'. Choose none, parse or build.")
-        if not options.timeout > 0:
-            raise PolyfixError(f"The time limit must be positive, and is {options.timeout}.")
-        if (rows := options.fixed_outputs) is not None and not (isinstance(rows, int) and 0 < rows <= MAX_FIXED_ROWS):
-            raise PolyfixError(
-                f"--fixed-outputs takes a number of rows from 1 to {MAX_FIXED_ROWS:,}, and not {rows!r}."
-            )
-        Selection(options)  # so that an unknown rule fails before any work
-        self.target = choose_target(options.target, no_bool=options.no_bool)
-        if options.save_context and not (self.target.saves_context and self.target.is_installed):
-            raise PolyfixError("--save-context is for --target qnn-htp, and needs onnxruntime-qnn.")
-        if options.save_context and options.check == "none":
-            raise PolyfixError("--save-context saves what the check compiles, so it cannot go with --check none.")
+        self.target = _checked_target(options)
         self.recipe = Recipe(source, self.target, options, progress, pictures)
         self.report = Report(str(self.target), str(source) if isinstance(source, Path) else "")
         self.feeds: list[Feed] = []  # inputs that the original ran on
@@ -224,3 +212,20 @@ class Job:
         finally:
             again = {check.name: check for check in report.checks}
             report.checks = [again.get(check.name, check) for check in earlier]
+
+
+def _checked_target(options: Options) -> Target:
+    """The target, once all that can be checked without the model has been, so that a bad option fails at once."""
+    if options.check not in ("none", "parse", "build"):
+        raise PolyfixError(f"Unknown check '{options.check}'. Choose none, parse or build.")
+    if not options.timeout > 0:
+        raise PolyfixError(f"The time limit must be positive, and is {options.timeout}.")
+    if (rows := options.fixed_outputs) is not None and not (isinstance(rows, int) and 0 < rows <= MAX_FIXED_ROWS):
+        raise PolyfixError(f"--fixed-outputs takes a number of rows from 1 to {MAX_FIXED_ROWS:,}, and not {rows!r}.")
+    Selection(options)  # it refuses an unknown rule
+    target = choose_target(options.target, no_bool=options.no_bool)
+    if options.save_context and not (target.saves_context and target.is_installed):
+        raise PolyfixError("--save-context is for --target qnn-htp, and needs onnxruntime-qnn.")
+    if options.save_context and options.check == "none":
+        raise PolyfixError("--save-context saves what the check compiles, so it cannot go with --check none.")
+    return target

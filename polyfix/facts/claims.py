@@ -6,20 +6,10 @@ import functools
 import itertools
 import math
 import zlib
-from collections.abc import Callable
 
 from polyfix.facts import symbolic
 from polyfix.facts.symbolic import Atom, Dim
 
-_FUNCTIONS: dict[str, Callable[..., int]] = {
-    "min": min,
-    "max": max,
-    "select": lambda condition, a, b: a if condition else b,
-    "floordiv": lambda a, b: a // b,
-    "div": lambda a, b: int(a / b) if b else 0,
-    "equal": lambda a, b: int(a == b),
-    "less": lambda a, b: int(a < b),
-}
 _TRIALS, _MOST_VALUES = 4, 8
 
 
@@ -57,4 +47,4 @@ class _Trial:
         operands = [*map(self.values, atom.args)]
         if atom.op == "broadcast":
             return set().union(*operands) - {1} or {1}
-        return {_FUNCTIONS[atom.op](*choice) for choice in itertools.product(*operands)}
+        return {symbolic.FUNCTIONS[atom.op](*choice) for choice in itertools.product(*operands)}

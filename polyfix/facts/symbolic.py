@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
@@ -332,3 +332,16 @@ def _broadcast_parts(dim: Dim) -> tuple[Dim, ...]:
         case [((atom,), 1)] if atom.op == "broadcast":
             return atom.args
     return (dim,)
+
+
+# What each kind of atom computes from whole numbers.
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "min": min,
+    "max": max,
+    "broadcast": max,
+    "select": select,
+    "floordiv": floor_divide,
+    "div": lambda a, b: b and divide(a, b),
+    "equal": lambda a, b: int(a == b),
+    "less": lambda a, b: int(a < b),
+}

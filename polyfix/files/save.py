@@ -19,6 +19,7 @@ import onnx_ir as ir
 
 from polyfix.errors import PolyfixError
 from polyfix.ir import graphs
+from polyfix.ir.editor import release
 from polyfix.progress import Progress
 
 _MAX_EMBEDDED_TOTAL = 2**31 - 2**28
@@ -104,16 +105,10 @@ class Draft:
             return
         self.path.unlink(missing_ok=True)
         if self.data_path and self._owns_data:
-            self._release_weights()
+            for tensor, _put in tensors(self._model):  # Windows deletes no file that is mapped
+                release(tensor)
             with contextlib.suppress(PermissionError):  # on Windows, while a runtime still maps the file
                 self.data_path.unlink(missing_ok=True)
-
-    def _release_weights(self) -> None:
-        """Unmap the files that the model's tensors were read from, since Windows deletes no mapped file."""
-        for tensor, _ in tensors(self._model):
-            if isinstance(tensor, ir.ExternalTensor):
-                with contextlib.suppress(BufferError):  # an array of it is still in use
-                    tensor.release()
 
     @property
     def size(self) -> int:

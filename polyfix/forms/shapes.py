@@ -33,14 +33,10 @@ def squeeze_without_axes(node: NodeView) -> bool:
 def _reads_a_shape(node: NodeView) -> bool:
     """Whether its first input is a Shape, or a part of one that weights select. Every parser knows how long that is."""
     while source := node.producer(0, "Cast", "Gather", "Identity", "Slice"):
-        if not all(x is None or x.is_initializer() or source.producer(i, "Constant") for i, x in _after_first(source)):
+        if not all(source.is_initializer(at) for at, fact in enumerate(source.inputs) if at and fact is not None):
             return False
         node = source
     return node.producer(0, "Shape") is not None
-
-
-def _after_first(node: NodeView) -> list[tuple[int, ir.Value | None]]:
-    return list(enumerate(node.node.inputs))[1:]
 
 
 @form("Shape")

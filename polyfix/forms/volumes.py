@@ -4,23 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable
 
 from polyfix.facts import Dim, Fact, Facts, NodeView, Unknown, symbolic
 from polyfix.forms.form import ANY, form
 
 MAX_VOLUME = 2**31 - 1
-
-_FUNCTIONS: dict[str, Callable[..., Dim]] = {
-    "div": symbolic.divide,
-    "floordiv": symbolic.floor_divide,
-    "min": min,
-    "max": max,
-    "broadcast": max,
-    "equal": lambda a, b: int(a == b),
-    "less": lambda a, b: int(a < b),
-    "select": symbolic.select,
-}
 
 
 def at_largest(dim: Dim, facts: Facts) -> int:
@@ -29,9 +17,9 @@ def at_largest(dim: Dim, facts: Facts) -> int:
     def of_atom(atom: symbolic.Atom) -> int:
         if atom.op == "dim" and atom.hi < symbolic.MAX_INPUT_DIM and facts.bounds_are_reached:
             return atom.hi
-        if atom.op not in _FUNCTIONS:
+        if atom.op not in symbolic.FUNCTIONS:
             raise Unknown("no profile gives this size")
-        return at_largest(_FUNCTIONS[atom.op](*(at_largest(each, facts) for each in atom.args)), facts)
+        return at_largest(symbolic.FUNCTIONS[atom.op](*(at_largest(each, facts) for each in atom.args)), facts)
 
     if isinstance(dim, int):
         return dim
