@@ -7,6 +7,7 @@ import math
 from polyfix.facts import Dim, NodeView, symbolic
 from polyfix.facts.ranges import range_of
 from polyfix.forms.form import form
+from polyfix.forms.indexing import can_be_negative
 from polyfix.forms.quantization import is_dequantized
 from polyfix.forms.volumes import at_largest
 
@@ -138,3 +139,18 @@ def pooled_squares_overflow(node: NodeView) -> bool:
 def largest_pooled_root(node: NodeView) -> float:
     """The largest value of which a window of squares still fits FP16."""
     return math.sqrt(6e4 / math.prod(node.attr("kernel_shape")))
+
+
+@form("LpPool")
+def padded_lp_pool(node: NodeView) -> bool:
+    """LpPool with padding."""
+    return any(node.attr("pads") or ()) or node.attr("auto_pad").startswith("SAME")
+
+
+@form("MaxPool")
+def padded_halving(node: NodeView) -> bool:
+    """MaxPool over windows of 2 with a stride of 2 and padding at the start, on values that can be negative."""
+    kernel = node.attr("kernel_shape")
+    is_padded = any((node.attr("pads") or ())[: len(kernel)]) or node.attr("auto_pad") == "SAME_LOWER"
+    is_halving = {*kernel, *(node.attr("strides") or [1])} == {2}
+    return is_padded and is_halving and can_be_negative(node, 0)

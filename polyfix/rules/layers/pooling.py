@@ -19,6 +19,8 @@ from polyfix.forms.pooling import (
     lp_pool_ceil_mode,
     lrn_form,
     padded_average,
+    padded_halving,
+    padded_lp_pool,
     pool_dilation,
     pool_dilation_or_volume,
     pool_indices,
@@ -111,7 +113,11 @@ def ceil_mode_as_pads(op: Site, x: Tensor, *, kernel_shape: list[int]) -> list[T
     return op.same(ceil_mode=None, auto_pad=None, pads=[*(each.before for each in axes), *after])
 
 
-@rule("MaxPool", cures=[pool_dilation, pool_indices, pool_rank, pool_window, pool_dilation_or_volume], finite_only=True)
+@rule(
+    "MaxPool",
+    cures=[pool_dilation, pool_indices, pool_rank, pool_window, pool_dilation_or_volume, padded_halving],
+    finite_only=True,
+)
 def max_pool_by_gather(op: Site, x: Tensor, *, kernel_shape: list[int], storage_order: int = 0) -> list[Tensor]:
     """Gathers each window's taps and takes their maximum, along one axis after the other.
 
@@ -195,6 +201,7 @@ def average_pool_by_conv(op: Site, x: Tensor, *, kernel_shape: list[int], count_
     cures=[
         lp_pool_ceil_mode,
         norm_order,
+        padded_lp_pool,
         pool_dilation,
         pool_rank,
         pool_window,

@@ -107,6 +107,8 @@ _ENTRIES = [
         pooling.window_starts_in_padding,
         "With `ceil_mode`, pooling keeps a last window that starts past the input, which ONNX drops.",
     ),
+    misreads(pooling.padded_halving, "MaxPool of 2 with a stride of 2 takes the padding at the start for zeros."),
+    misreads(pooling.padded_lp_pool, "LpPool gives wrong values with most kinds of padding."),
     refuses(pooling.lp_pool_ceil_mode, error="QNN LpPool: ceil_mode=1 is only supported on the QNN GPU backend."),
     misreads(
         pooling.quantized_overhang,

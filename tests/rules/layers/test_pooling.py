@@ -27,6 +27,17 @@ QUANTIZED = """(float[1,4,{},9] x) => (float[1,4,?,?] y) <float s = {{0.004}}, u
     r = QuantizeLinear(p, s, z)  y = DequantizeLinear(r, s, z) }}"""
 
 CASES = [
+    *(
+        unary(
+            rule,
+            "float",
+            "2,2,6,6",
+            f"{name}<kernel_shape=[2,2], strides=[2,2], pads=[1,1,1,1]>(x)",
+            result="float[2,2,4,4]",
+            id="padded",
+        )
+        for rule, name in (("max-pool-by-gather", "MaxPool"), ("lp-pool-by-gather", "LpPool"))
+    ),
     unary(
         "scale-lp-pool",
         "float",
