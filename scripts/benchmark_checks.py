@@ -37,6 +37,8 @@ def run_model(path: str, shapes: list[dict[str, list[int]]], frozen: dict[str, o
         feed = {}
         for port in session.get_inputs():
             shape, kind = point.get(port.name, port.shape), port.type[len("tensor(") : -1]
+            if not all(isinstance(size, int) for size in shape):
+                sys.exit(f"The input '{port.name}' is dynamic: give its profile, with --dim or --minShapes.")
             is_drawn = kind == "float" and port.name not in frozen
             feed[port.name] = rng.random(shape, "f") if is_drawn else np.full(shape, frozen.get(port.name, 1), kind)
         session.run(None, feed)
