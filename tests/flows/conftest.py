@@ -2,5 +2,5 @@ import pytest
 
 
 @pytest.fixture(autouse=True)
-def in_a_folder_of_its_own(tmp_path, monkeypatch):
+def fresh_command(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
