@@ -32,7 +32,8 @@ def test_the_inputs_are_written_as_qnn_net_run_reads_them():
 def test_a_shorter_run_leaves_no_results_of_an_earlier_one():
     assert polygraphy(*SAVE, "--iterations", "3").status == 0
     assert "Passed: 3/3" in polygraphy(*BACK, "device/onnxrt").text
-    assert polygraphy(*SAVE, "--seed", "5", "--warm-up", "2", "--sequential-runners").status == 0
+    in_turn = ["--sequential-runners"] * ("--sequential-runners" in polygraphy("run", "-h").text)  # not in 0.50
+    assert polygraphy(*SAVE, "--seed", "5", "--warm-up", "2", *in_turn).status == 0
     assert [path.name for path in Path("device/onnxrt").iterdir()] == ["Result_0"]
     assert "Passed: 1/1" in polygraphy(*BACK, "device/onnxrt").text
 
