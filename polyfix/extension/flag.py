@@ -7,7 +7,7 @@ import importlib.util
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from polygraphy import config
 from polygraphy.logger import G_LOGGER
@@ -17,6 +17,9 @@ from polygraphy.tools.script import Script, inline, make_invocable, safe
 from polyfix.extension import internals
 from polyfix.extension.arguments import FixArgs
 from polyfix.extension.outputs import plain_errors
+
+if TYPE_CHECKING:
+    from polyfix.targets.target import Target
 
 BACKEND = "polyfix.extension.backend"
 # Polygraphy's flags that a strongly typed network refuses.
@@ -41,14 +44,14 @@ def has_rtx() -> bool:
 
 
 def is_qnn(target: str | None) -> bool:
-    return _family(target) == "qnn"
+    return target is not None and _chosen(target).family == "qnn"
 
 
-def _family(target: str | None) -> str | None:
+def _chosen(target: str | None) -> Target:
     from polyfix.targets.catalog import choose_target
 
     with plain_errors():
-        return None if target is None else choose_target(target).family
+        return choose_target(target)
 
 
 class FlagArgs(FixArgs):
@@ -99,7 +102,7 @@ class FlagArgs(FixArgs):
 
     def set_up_tensorrt(self, args: argparse.Namespace) -> None:
         """Switch to TensorRT-RTX if it is the target, or the only one installed. Polygraphy's variable overrules."""
-        asked = _family(self.options["target"]) == "rtx"
+        asked = self.options["target"] is not None and _chosen(self.options["target"]).family == "rtx"
         wanted = has_rtx() and (asked or importlib.util.find_spec("tensorrt") is None)
         if wanted and "POLYGRAPHY_USE_TENSORRT_RTX" not in os.environ and not config.USE_TENSORRT_RTX:
             internals.select_tensorrt(rtx=True)
@@ -114,12 +117,10 @@ class FlagArgs(FixArgs):
             G_LOGGER.critical(f"An engine needs {module}, which is not installed. `convert -o x.onnx` does not.")
 
     def _is_strongly_typed(self, args: argparse.Namespace) -> bool:
-        from polyfix.targets.catalog import choose_target
-
         if config.USE_TENSORRT_RTX or getattr(args, "strongly_typed", False):
             return True
         target = self.options["target"]
-        return choose_target(None if is_qnn(target) else target).within("trt>=11 rtx")
+        return _chosen(None if is_qnn(target) else target).within("trt>=11 rtx")
 
     def original(self, script: Script, *, marked_outputs: bool) -> Any:
         """The model's path, which leaves the weights on disk; else the loader that Polygraphy's flags ask for."""

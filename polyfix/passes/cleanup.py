@@ -40,6 +40,3 @@ def remove_unused_functions(work: Workspace, *, called_at_first: Set[ir.Operator
     needed = graphs.called_functions(work.model, [key for key in functions if key not in called_at_first])
     for key in [key for key in functions if key in called_at_first and key not in needed]:
         yield Change(functions.pop(key).name, operator="function")
-
-
-# The driver itself applies the next two, since they look across nodes. They stand here for their names and docs.
